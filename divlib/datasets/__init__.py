@@ -1,0 +1,1 @@
+"""Readers, downloads, augmentation and corruptions."""

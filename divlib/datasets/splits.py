@@ -1,0 +1,47 @@
+"""Labelled images, and what identifies them whatever order they are stored in."""
+
+import hashlib
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """`images` is uint8 of shape (N, C, H, W), possibly memory-mapped; `labels` is int64 of shape (N,)."""
+
+    images: Tensor
+    labels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: slice | Tensor) -> "Split":
+        return Split(self.images[index], self.labels[index])
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Label `k` means `classes[k]`. `validation` is None unless the data came with such a split."""
+
+    train: Split
+    test: Split
+    classes: tuple[str, ...]
+    validation: Split | None = None
+
+
+def content_order(images: Tensor) -> Tensor:
+    """The indices that sort images by the SHA-256 of their pixel bytes (height, width, channel)."""
+    digests = [hashlib.sha256(image.transpose(1, 2, 0).tobytes()).digest() for image in images.cpu().numpy()]
+    return torch.tensor(sorted(range(len(digests)), key=digests.__getitem__), dtype=torch.int64)
+
+
+def fingerprint(*tensors: Tensor) -> str:
+    """A short hash of the tensors' shapes and values, read piece by piece."""
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(str(tuple(tensor.shape)).encode())
+        for piece in tensor.split(256):
+            digest.update(piece.cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
