@@ -1,1 +1,21 @@
 """Readers, downloads, augmentation and corruptions."""
+
+from divlib.datasets.builtin import DATASETS, load_unlabelled
+from divlib.datasets.cifar import load_official_corruption
+from divlib.datasets.holdout import hold_out
+from divlib.datasets.images import read_image
+from divlib.datasets.loading import load_dataset
+from divlib.datasets.splits import Dataset, Split, content_order, fingerprint
+
+__all__ = [
+    "DATASETS",
+    "Dataset",
+    "Split",
+    "content_order",
+    "fingerprint",
+    "hold_out",
+    "load_dataset",
+    "load_official_corruption",
+    "load_unlabelled",
+    "read_image",
+]

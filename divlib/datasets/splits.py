@@ -31,9 +31,14 @@ class Dataset:
     validation: Split | None = None
 
 
+def content_digests(images: Tensor) -> list[bytes]:
+    """The SHA-256 of each image's pixel bytes (height, width, channel)."""
+    return [hashlib.sha256(image.transpose(1, 2, 0).tobytes()).digest() for image in images.cpu().numpy()]
+
+
 def content_order(images: Tensor) -> Tensor:
     """The indices that sort images by the SHA-256 of their pixel bytes (height, width, channel)."""
-    digests = [hashlib.sha256(image.transpose(1, 2, 0).tobytes()).digest() for image in images.cpu().numpy()]
+    digests = content_digests(images)
     return torch.tensor(sorted(range(len(digests)), key=digests.__getitem__), dtype=torch.int64)
 
 

@@ -1,0 +1,15 @@
+"""One wording for every file that cannot be read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn any failure inside the block into a one-line ValueError that names the file."""
+    try:
+        yield
+    except Exception as error:  # decoders raise all kinds on damaged input
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
+        raise ValueError(f"cannot read {path}: {cause}") from error
