@@ -1,0 +1,85 @@
+"""Accuracy, proper scores, calibration error and temperature scaling."""
+
+import math
+
+import torch
+from scipy.optimize import brentq
+from torch import Tensor
+
+from divlib.metrics._inputs import Values, as_labels, as_probs, safe_log
+
+TEMPERATURE_LIMIT = 100
+
+
+def accuracy(probs: Values, labels: Values) -> float:
+    """The share of images whose most probable class is the label."""
+    p = as_probs(probs)
+    return (p.argmax(-1) == as_labels(labels, p)).double().mean().item()
+
+
+def nll(probs: Values, labels: Values) -> float:
+    """The mean negative log-likelihood, in nats."""
+    p = as_probs(probs)
+    return -safe_log(p.gather(1, as_labels(labels, p)[:, None])).mean().item()
+
+
+def brier(probs: Values, labels: Values) -> float:
+    """The mean squared distance from the one-hot label, in 0..2."""
+    p = as_probs(probs)
+    return (p.square().sum(1) - 2 * p.gather(1, as_labels(labels, p)[:, None])[:, 0] + 1).mean().item()
+
+
+def reliability(probs: Values, labels: Values, bins: int = 15) -> tuple[Tensor, Tensor, Tensor]:
+    """The count, mean confidence and accuracy in each of `bins` equal bins (lo, hi]. Empty bins give zeros."""
+    if bins < 1:
+        raise ValueError(f"bins must be at least 1, not {bins}")
+    p = as_probs(probs)
+    confidence, predicted = p.max(-1)
+    correct = (predicted == as_labels(labels, p)).double()
+    index = torch.bucketize(confidence, torch.arange(1, bins, dtype=torch.float64) / bins)
+    count = index.bincount(minlength=bins)
+    divisor = count.clamp_min(1)
+    return count, index.bincount(confidence, bins) / divisor, index.bincount(correct, bins) / divisor
+
+
+def ece(probs: Values, labels: Values, bins: int = 100) -> float:
+    """Expected calibration error. It is biased upwards on few images, so compare only equal counts."""
+    count, confidence, correct = reliability(probs, labels, bins)
+    return ((count * (confidence - correct).abs()).sum() / count.sum()).item()
+
+
+def fit_temperature(probs: Values, labels: Values) -> float:
+    """The temperature on log `probs`, in 0.01..100, that minimises the NLL."""
+    p = as_probs(probs)
+    log_p = safe_log(p)
+    true = log_p.gather(1, as_labels(labels, p)[:, None]).mean()
+
+    def slope(log_inverse: float) -> float:
+        """The NLL is convex in 1/T, so this crosses zero at most once."""
+        return (((log_p * math.exp(log_inverse)).softmax(-1) * log_p).sum(-1).mean() - true).item()
+
+    at_one = slope(0)
+    if abs(at_one) < 1e-12:
+        return 1.0
+    edge = -math.copysign(math.log(TEMPERATURE_LIMIT), at_one)
+    return math.exp(-(edge if slope(edge) * at_one >= 0 else brentq(slope, 0, edge, xtol=1e-9)))
+
+
+def apply_temperature(probs: Values, temperature: float) -> Tensor:
+    """softmax(log `probs` / `temperature`)."""
+    if not 0 < temperature < math.inf:
+        raise ValueError(f"the temperature must be positive, not {temperature}")
+    return (safe_log(as_probs(probs)) / temperature).softmax(-1)
+
+
+def cross_validated_scaling(probs: Values, labels: Values, folds: int = 5) -> Tensor:
+    """Scale each image by a temperature fitted on the other folds. Image i is in fold i mod `folds`."""
+    p = as_probs(probs)
+    y = as_labels(labels, p)
+    if not 2 <= folds <= len(p):
+        raise ValueError(f"cross-validation needs 2 <= folds <= images, not {folds} folds for {len(p)} images")
+    scaled = torch.empty_like(p)
+    for fold in range(folds):
+        held = torch.arange(len(p)) % folds == fold
+        scaled[held] = apply_temperature(p[held], fit_temperature(p[~held], y[~held]))
+    return scaled

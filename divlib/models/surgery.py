@@ -1,0 +1,68 @@
+"""Cutting a network in two, and folding its batch norms, with torch.fx."""
+
+import copy
+
+import torch
+from torch import fx, nn
+from torch.fx.experimental.optimization import fuse
+
+from divlib._names import check_name
+
+
+def split(network: nn.Module, layer: str) -> tuple[nn.Module, nn.Module]:
+    """A trunk and a branch such that `branch(*trunk(x)) == network(x)`, with `layer` first in the branch.
+
+    The trunk returns every value that the branch needs, so a cut may pass through a residual block.
+    """
+    check_name("layer", layer, [name for name, _ in network.named_modules() if name])
+    nodes = _trace(network, layer)
+    inside = [n.op == "call_module" and f"{n.target}.".startswith(f"{layer}.") for n in nodes]
+    if not any(inside):
+        raise ValueError(f"cannot split before {layer!r}: the network never calls that layer")
+    before, after = nodes[: inside.index(True)], nodes[inside.index(True) :]
+    crossing = [node for node in before if not set(node.users).isdisjoint(after)]
+
+    trunk, branch = fx.Graph(), fx.Graph()
+    copies: dict[fx.Node, fx.Node] = {}
+    for node in before:
+        copies[node] = trunk.node_copy(node, copies.__getitem__)
+    trunk.output(tuple(copies[node] for node in crossing))
+    for node in crossing:
+        copies[node] = branch.placeholder(node.name)
+    # A branch that starts in place would otherwise overwrite what the next one reads.
+    if any(getattr(part, "inplace", False) for part in list(network.get_submodule(layer).modules())[:2]):
+        copies |= {node: branch.call_function(torch.clone, (copies[node],)) for node in after[0].all_input_nodes}
+    for node in after:
+        copies[node] = branch.node_copy(node, copies.__getitem__)
+    return fx.GraphModule(network, trunk), fx.GraphModule(network, branch)
+
+
+def fold(network: nn.Module) -> nn.Module:
+    """An eval-mode copy with batch norms folded in; left unfolded if the network cannot be traced."""
+    network = copy.deepcopy(network).eval()
+    try:
+        return fuse(network)
+    except Exception:  # tracing runs the user's code, which may fail in any way
+        return network
+
+
+class _Tracer(fx.Tracer):
+    """Looks only inside the modules that hold the cut, so the rest may be any Python."""
+
+    def __init__(self, layer: str) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return not self.layer.startswith(f"{name}.")
+
+
+def _trace(network: nn.Module, layer: str) -> list[fx.Node]:
+    try:
+        in_eval, in_training = (_Tracer(layer).trace(network.train(mode)) for mode in (False, True))
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"cannot split before {layer!r}: torch.fx cannot trace the network ({reason})") from error
+    if str(in_eval) != str(in_training):
+        raise ValueError(f"cannot split before {layer!r}: forward() reads self.training; use layers such as nn.Dropout")
+    return list(in_training.nodes)

@@ -1,0 +1,130 @@
+"""Diversity regularizers. Each returns a scalar that is higher when the members differ more: subtract it from a loss.
+
+Logits have shape (members, batch, classes). The arithmetic is float64, also under autocast, because the Gram matrix
+of near-identical members is singular in float32.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from divlib._names import check_name
+
+__all__ = ["adp", "chi2", "feature_difference", "negative_correlation", "sample_diversity", "weight_cos"]
+
+EPSILON = 1e-6
+
+
+def sample_diversity(logits: Tensor) -> Tensor:
+    """Sample Diversity: how close to orthogonal the members' logits are. Pass the logits of noise images."""
+    _check(logits)
+    _check_rank(len(logits), logits.shape[-1], "Sample Diversity", "SD-χ² (sd_chi2)")
+    return _like(logits, _log_volume(logits.double().transpose(0, 1)).mean())
+
+
+def adp(
+    logits: Tensor,
+    labels: Tensor,
+    alpha: float = 0.125,
+    beta: float = 0.5,
+    *,
+    entropy: str = "all",
+    diversity: str = "logdet",
+) -> Tensor:
+    """Adaptive Diversity Promoting: `alpha` times the ensemble's entropy, plus `beta` times the diversity of the
+    members' probabilities on the wrong classes.
+
+    `entropy` is taken over "all" classes or the "non_true" ones; `diversity` is "logdet" or "chi2" (ADP-χ²).
+    """
+    _check(logits)
+    _check_adp(logits, labels, entropy, diversity)
+    wrong = _without_true_class(logits.double(), labels)
+    spread = _log_chi2(wrong.softmax(-1)) if diversity == "chi2" else _log_volume(wrong.softmax(-1).transpose(0, 1))
+    uncertainty = _ensemble_entropy(logits.double() if entropy == "all" else wrong)
+    return _like(logits, (alpha * uncertainty + beta * spread).mean())
+
+
+def negative_correlation(logits: Tensor) -> Tensor:
+    """Negative Correlation: the members' squared distances from their mean prediction, summed."""
+    _check(logits)
+    probs = logits.double().softmax(-1)
+    return _like(logits, (probs - probs.mean(0)).square().sum((0, 2)).mean())
+
+
+def chi2(logits: Tensor) -> Tensor:
+    """The log of the mean χ² distance between two members' predictions. On noise logits, this is SD-χ²."""
+    _check(logits)
+    return _like(logits, _log_chi2(logits.double().softmax(-1)).mean())
+
+
+def weight_cos(weights: Tensor) -> Tensor:
+    """WeightCos: how close to orthogonal the members' parameter vectors are, given as (members, parameters)."""
+    if weights.ndim != 2 or not 2 <= len(weights) <= weights.shape[1]:
+        raise ValueError(f"weights must be (members, parameters), 2 <= members <= parameters: {tuple(weights.shape)}")
+    return _like(weights, _log_volume(weights.double()))
+
+
+def feature_difference(features: Sequence[Tensor]) -> Tensor:
+    """Feature Difference Loss: the mean squared difference of two members' features, over pairs and layers.
+
+    Takes one (members, batch, ...) tensor per layer. The mean over pairs is twice the unbiased variance.
+    """
+    if isinstance(features, Tensor) or not features or any(f.ndim < 2 or len(f) < 2 for f in features):
+        raise ValueError("features must be a list with one (members, batch, ...) tensor per layer, and members >= 2")
+    layers = [_like(f, f) for f in features]
+    return torch.stack([(f - f.mean(0)).square().mean() * 2 * len(f) / (len(f) - 1) for f in layers]).mean()
+
+
+def _log_volume(vectors: Tensor) -> Tensor:
+    """logdet(G + εI), G the Gram matrix of the unit-length rows. Unlike `logdet`, it never waits for the GPU."""
+    unit = F.normalize(vectors, dim=-1)
+    gram = unit @ unit.mT + EPSILON * torch.eye(unit.shape[-2], dtype=unit.dtype, device=unit.device)
+    return 2 * torch.linalg.cholesky_ex(gram).L.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+
+
+def _log_chi2(probs: Tensor) -> Tensor:
+    first, second = probs[:, None], probs[None]
+    distances = ((first - second).square() / (first + second + 1e-30)).sum(-1) / 2
+    return (EPSILON + distances.sum((0, 1)) / (len(probs) * (len(probs) - 1))).log()
+
+
+def _ensemble_entropy(logits: Tensor) -> Tensor:
+    log_mean = logits.log_softmax(-1).logsumexp(0) - math.log(len(logits))
+    return -(log_mean.exp() * log_mean).sum(-1)
+
+
+def _without_true_class(logits: Tensor, labels: Tensor) -> Tensor:
+    columns = torch.arange(logits.shape[-1] - 1, device=logits.device)
+    return logits.gather(-1, (columns + (columns >= labels[:, None])).expand(len(logits), -1, -1))
+
+
+def _like(source: Tensor, value: Tensor) -> Tensor:
+    return value.to(torch.promote_types(source.dtype, torch.float32))
+
+
+def _check(logits: Tensor) -> None:
+    if logits.ndim != 3 or len(logits) < 2 or logits.shape[1] < 1:
+        raise ValueError(f"logits must be (members, batch, classes) with 2 or more members, not {tuple(logits.shape)}")
+
+
+def _check_rank(members: int, room: int, name: str, remedy: str) -> None:
+    if members > room:
+        raise ValueError(f"{name} allows at most {room} members with this many classes, not {members}: use {remedy}")
+
+
+def _check_adp(logits: Tensor, labels: Tensor, entropy: str, diversity: str) -> None:
+    members, batch, classes = logits.shape
+    check_name("entropy", entropy, ("all", "non_true"))
+    check_name("diversity", diversity, ("logdet", "chi2"))
+    if labels.shape != (batch,) or labels.is_floating_point():
+        raise ValueError(f"labels must be {batch} integers, one for each image, not {labels.dtype} {tuple(labels.shape)}")
+    # Reading labels on a GPU would make the host wait, so only those on the CPU are checked.
+    if not torch.compiler.is_compiling() and labels.is_cpu and not 0 <= labels.min() <= labels.max() < classes:
+        raise ValueError(f"labels must lie in 0..{classes - 1}")
+    if classes < 3:
+        raise ValueError("ADP needs at least 3 classes: with 2, the one wrong class leaves nothing to differ on")
+    if diversity == "logdet":
+        _check_rank(members, classes - 1, "ADP", "SD-χ² (sd_chi2) or ADP-χ² (adp_chi2)")
