@@ -1,0 +1,61 @@
+"""Check a request, then corrupt the images a chunk at a time."""
+
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from divlib._names import check_name
+from divlib.datasets.corruptions.pixels import Array, to_bytes, to_floats
+from divlib.datasets.corruptions.table import CORRUPTIONS, TABLE
+
+# Random numbers are drawn chunk by chunk, so changing these changes the output.
+CHUNK_PIXELS = 2**16
+CHUNK_IMAGES = 256
+
+
+def corrupt(images: Tensor | Array, name: str, severity: int, seed: int = 0) -> Tensor:
+    """Apply one of `CORRUPTIONS`, at a severity from 1 to 5, to uint8 images of shape (N, C, H, W).
+
+    The images have one channel or three, and any size. The result is a new uint8 tensor on the CPU, of the same shape.
+    The same arguments give the same result; an image's random draws depend on the batch and its place in it.
+    """
+    check_request(images, name, severity, seed)
+    _, function, settings = TABLE[name]
+    rng = np.random.default_rng([zlib.crc32(name.encode()), severity, seed])
+    corrupted = np.empty(images.shape, dtype=np.uint8)
+    for chunk in _chunks(images):
+        clean = images[chunk]
+        x = to_floats(clean.cpu().numpy() if isinstance(clean, Tensor) else np.asarray(clean))
+        corrupted[chunk] = to_bytes(function(x, rng, *settings[severity - 1]))
+    return torch.from_numpy(corrupted)
+
+
+def _chunks(images: Tensor | Array) -> Iterator[slice]:
+    count, _, height, width = images.shape
+    size = max(1, min(CHUNK_IMAGES, CHUNK_PIXELS // (height * width)))
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def check_request(images: object, name: object, severity: object, seed: object) -> None:
+    """Raise a ValueError that names the cause, unless `corrupt` can take these arguments."""
+    check_name("corruption", name, CORRUPTIONS)
+    if not _is_natural(severity) or severity not in range(1, 6):
+        raise ValueError(f"severity must be a whole number from 1 to 5, not {severity!r}")
+    if not _is_natural(seed):
+        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
+    if not isinstance(images, Tensor | np.ndarray):
+        raise ValueError(f"images must be a tensor or an array, not {type(images).__name__}")
+    if images.dtype != (torch.uint8 if isinstance(images, Tensor) else np.uint8):
+        raise ValueError(f"images must be uint8 in 0..255, not {images.dtype}")
+    shape = tuple(images.shape)
+    if len(shape) != 4 or shape[1] not in (1, 3):
+        raise ValueError(f"images must have shape (N, C, H, W) with 1 or 3 channels, not {shape}")
+    if 0 in shape[2:]:
+        raise ValueError(f"images must be at least one pixel high and wide, not {shape}")
+
+
+def _is_natural(number: object) -> bool:
+    return isinstance(number, int | np.integer) and not isinstance(number, bool) and int(number) >= 0
