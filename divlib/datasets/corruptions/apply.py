@@ -12,7 +12,7 @@ from divlib.datasets.corruptions.pixels import Array, to_bytes, to_floats
 from divlib.datasets.corruptions.table import CORRUPTIONS, TABLE
 
 # Random numbers are drawn chunk by chunk, so changing these changes the output.
-CHUNK_PIXELS = 2**16
+CHUNK_PIXELS = 2**17
 CHUNK_IMAGES = 256
 
 

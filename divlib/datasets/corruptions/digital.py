@@ -1,16 +1,13 @@
 """Changes of colour, geometry, resolution and encoding."""
 
-import io
-from collections.abc import Callable
-
+import cv2
 import numpy as np
 import torch
 from numpy.random import Generator
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 from torch.nn.functional import grid_sample
 
-from divlib.datasets.corruptions.pixels import Array, to_bytes, to_floats
+from divlib.datasets.corruptions.pixels import Array, smooth, stacked, to_bytes, to_floats
 
 LONGEST_JPEG_SIDE = 65_500
 
@@ -37,48 +34,47 @@ def elastic_transform(x: Array, rng: Generator, strength: float, sigma: float, j
     """A random affine warp, then a smooth random displacement. The settings are in units of the shorter side."""
     count, _, height, width = x.shape
     side = min(height, width)
-    grid = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).astype(np.float32)
+    grid = np.stack(np.meshgrid(np.arange(width), np.arange(height))).astype(np.float32)
 
     corners = np.array([width // 2, height // 2]) + max(1, side // 3) * np.array([[1, 1], [1, -1], [-1, -1]])
     moved = corners + side * rng.uniform(-jitter, jitter, (count, 3, 2))
     backwards = np.linalg.solve(np.insert(moved, 2, 1, axis=2), corners[None]).astype(np.float32)
-    sources = np.insert(grid.reshape(-1, 2), 2, 1, axis=1) @ backwards
-    warped = _resample(x, sources.reshape(count, height, width, 2), repeat_edge=False)
+    per_column, per_row, offset = backwards.swapaxes(0, 1)[..., None, None]
+    warped = _resample(x, per_column * grid[0] + per_row * grid[1] + offset, repeat_edge=False)
 
-    noise = 2 * rng.random((count, height, width, 2), dtype=np.float32) - 1
-    shift = side * strength * gaussian_filter(noise, side * sigma, mode="reflect", truncate=3, axes=(1, 2))
+    noise = 2 * rng.random((count, 2, height, width), dtype=np.float32) - 1
+    shift = side * strength * smooth(noise, side * sigma, "symmetric", truncate=3)
     return _resample(warped, grid + shift, repeat_edge=True)
 
 
 def _resample(x: Array, points: Array, *, repeat_edge: bool) -> Array:
-    """Read the images at (column, row) points, bilinearly, mirrored beyond their edges."""
-    size = np.array([x.shape[3], x.shape[2]], dtype=np.float32)
+    """Read the images at `points`, a plane of columns and one of rows: bilinearly, mirrored beyond the edges."""
+    size = np.array([x.shape[3], x.shape[2]], dtype=np.float32).reshape(2, 1, 1)
     unit = (points + 0.5) / size if repeat_edge else points / np.maximum(size - 1, 1)
-    images, grid = torch.from_numpy(x), torch.from_numpy(2 * unit - 1)
+    images, grid = torch.from_numpy(x), torch.from_numpy(2 * unit - 1).permute(0, 2, 3, 1)
     return grid_sample(images, grid, padding_mode="reflection", align_corners=not repeat_edge).numpy()
 
 
 def pixelate(x: Array, rng: Generator, scale: float) -> Array:
-    def coarsen(image: Image.Image) -> Image.Image:
-        small = max(1, int(image.width * scale)), max(1, int(image.height * scale))
-        return image.resize(small, Image.Resampling.BOX).resize(image.size, Image.Resampling.BOX)
+    height, width = x.shape[2:]
+    small = _box_resize(to_bytes(x), max(1, int(height * scale)), max(1, int(width * scale)))
+    return to_floats(_box_resize(small, height, width))
 
-    return _with_pillow(x, coarsen)
+
+def _box_resize(pixels: Array, height: int, width: int) -> Array:
+    """Pillow's resize, for a batch: along the rows and then along the columns, as Pillow itself goes."""
+    for length in (width, height):
+        rows = Image.fromarray(stacked(pixels))
+        resized = np.asarray(rows.resize((length, rows.height), Image.Resampling.BOX))
+        pixels = resized.reshape(*pixels.shape[:3], length).swapaxes(2, 3)
+    return pixels
 
 
 def jpeg_compression(x: Array, rng: Generator, quality: int) -> Array:
     if (side := max(x.shape[2:])) > LONGEST_JPEG_SIDE:
         raise ValueError(f"JPEG holds at most {LONGEST_JPEG_SIDE} pixels a side, not {side}")
-
-    def compress(image: Image.Image) -> Image.Image:
-        image.save(file := io.BytesIO(), "JPEG", quality=quality)
-        return Image.open(file, formats=["JPEG"])
-
-    return _with_pillow(x, compress)
-
-
-def _with_pillow(x: Array, change: Callable[[Image.Image], Image.Image]) -> Array:
-    pixels = to_bytes(x).transpose(0, 2, 3, 1).copy()
-    for image in pixels if x.shape[1] == 3 else pixels[..., 0]:
-        image[:] = np.asarray(change(Image.fromarray(image)))
-    return to_floats(pixels.transpose(0, 3, 1, 2))
+    pixels = to_bytes(x)[:, ::-1].transpose(0, 2, 3, 1).copy()  # OpenCV's order: channels last, blue first
+    for image in pixels:
+        _, encoded = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])
+        image[:] = np.asarray(cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)).reshape(image.shape)
+    return to_floats(pixels.transpose(0, 3, 1, 2)[:, ::-1])

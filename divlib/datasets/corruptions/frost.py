@@ -7,20 +7,22 @@ from numpy.random import Generator
 
 from divlib.datasets.corruptions.pixels import Array, colour, normal_layer, smooth
 
-ICE = (145, 168, 181)  # the photographs' mean colour
-EXPOSURE = 0.17  # how much brightness varies between crops
-FERNS, HAZE, GRAIN = 0.07, 0.045, 0.025  # what makes it vary within one
+ICE = (144, 167, 180)  # the photographs' mean colour
+EXPOSURE = 0.28  # how far a crop's brightness strays from that, either way
+CONTRAST = 0.091  # the standard deviation within a typical crop
+CONTRAST_SPREAD = 0.75  # some photographs are crisp and some faint
 PIXELS_PER_FERN = 150
-STEM = 20  # pixels
-NEEDLE = 5
+STEM, NEEDLE = 20, 5  # lengths in pixels
 
 
 def frost(x: Array, rng: Generator, clarity: float, thickness: float) -> Array:
-    ferns = _standardise(smooth(_ferns(rng, len(x), *x.shape[2:]), 0.45))
-    haze = _standardise(smooth(normal_layer(x, rng), 3))
-    texture = FERNS * ferns + HAZE * haze + GRAIN * normal_layer(x, rng)
-    exposure = EXPOSURE * math.sqrt(3) * rng.uniform(-1, 1, (len(x), 1, 1, 1)).astype(np.float32)
-    return clarity * x + thickness * (colour(ICE, like=x) + exposure + texture).clip(0, 1)
+    ferns = _ferns(rng, len(x), *x.shape[2:])
+    glow = smooth(ferns, 1.5, truncate=2)
+    sparkle = (0.25 + 0.4 * ferns) * normal_layer(x, rng)
+    texture = _standardise(0.8 * ferns + 0.5 * glow + sparkle)
+    exposure, crispness = rng.uniform(-1, 1, (2, len(x), 1, 1, 1)).astype(np.float32)
+    window = colour(ICE, like=x) + EXPOSURE * exposure + CONTRAST * (1 + CONTRAST_SPREAD * crispness) * texture
+    return clarity * x + thickness * window.clip(0, 1)
 
 
 def _ferns(rng: Generator, count: int, height: int, width: int) -> Array:

@@ -1,9 +1,14 @@
 """Noise, drawn afresh for every channel of every pixel."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.random import Generator
+from scipy.special import pdtr
 
-from divlib.datasets.corruptions.pixels import Array
+from divlib.datasets.corruptions.pixels import Array, to_bytes
+
+OUTCOMES = 2**14
 
 
 def gaussian_noise(x: Array, rng: Generator, std: float) -> Array:
@@ -11,7 +16,19 @@ def gaussian_noise(x: Array, rng: Generator, std: float) -> Array:
 
 
 def shot_noise(x: Array, rng: Generator, photons: int) -> Array:
-    return rng.poisson(x * photons).astype(np.float32) / photons
+    """Count photons. With only 256 rates, looking a count up is several times faster than sampling it."""
+    outcome = rng.integers(OUTCOMES, size=x.shape, dtype=np.int32)
+    counts = _poisson_table(photons).take(to_bytes(x).astype(np.int32) * OUTCOMES + outcome)
+    return counts.astype(np.float32) / photons
+
+
+@lru_cache(maxsize=1)
+def _poisson_table(photons: int) -> Array:
+    """For each grey level in turn, `OUTCOMES` equally likely counts. A count of `photons` is already white."""
+    rates = np.linspace(0, photons, 256)[:, None]
+    at_most = np.rint(OUTCOMES * pdtr(np.arange(photons), rates)).astype(int)
+    repeats = np.diff(at_most, prepend=0, append=OUTCOMES)
+    return np.tile(np.arange(photons + 1, dtype=np.uint16), 256).repeat(repeats.ravel())
 
 
 def impulse_noise(x: Array, rng: Generator, share: float) -> Array:

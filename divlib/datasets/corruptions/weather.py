@@ -25,7 +25,7 @@ def snow(
     sigma: float,
     clarity: float,
 ) -> Array:
-    flakes = zoom(normal_layer(x, rng, mean, std), flake_size)
+    flakes = zoom(normal_layer(x, rng, mean, std), flake_size).copy()
     flakes = np.where(flakes < threshold, 0, flakes.clip(max=1))
     falling = to_bytes(streak(flakes, rng.uniform(-135, -45, len(x)), radius, sigma)) / np.float32(255)
     whitened = clarity * x + (1 - clarity) * np.maximum(x, 1.5 * grey(x) + 0.5)
@@ -73,7 +73,7 @@ def spatter(
 
 def _relief(drops: Array) -> Array:
     """Light and shade that follow the outlines of one layer of drops."""
-    distance = cv2.distanceTransform(~cv2.Canny(drops, 50, 150), cv2.DIST_L2, 5)
+    distance = cv2.distanceTransform(cv2.bitwise_not(cv2.Canny(drops, 50, 150)), cv2.DIST_L2, 5)
     heights = cv2.equalizeHist(cv2.blur(np.minimum(distance, 20), (3, 3)).astype(np.uint8))
     return cv2.blur(cv2.filter2D(heights, cv2.CV_8U, EMBOSS), (3, 3))
 
