@@ -12,6 +12,7 @@ from divlib.datasets.cifar import cifar_classes, read_cifar10, read_cifar100
 from divlib.datasets.embedded import photo_patches, read_digits
 from divlib.datasets.images import reshape_images
 from divlib.datasets.mnist import read_mnist
+from divlib.datasets.shapes import Shape, check_shape
 from divlib.datasets.splits import Dataset, Split
 from divlib.datasets.svhn import read_svhn
 from divlib.datasets.tinyimagenet import read_tinyimagenet, tinyimagenet_classes
@@ -38,13 +39,11 @@ SUBSETS = ("full", "reduced")
 
 
 def load_builtin(name: str, subset: str) -> Dataset:
-    check_name("data set", name, DATASETS)
-    check_name("subset", subset, SUBSETS)
     test = _read(name, "test", subset)  # the smaller one first, so that a missing file is reported sooner
     return Dataset(_read(name, "train", subset), test, _SETS[name].classes())
 
 
-def load_unlabelled(name: str, shape: tuple[int, int, int], *, subset: str = "full", split: str = "test") -> Tensor:
+def load_unlabelled(name: str, shape: Shape, *, subset: str = "full", split: str = "test") -> Tensor:
     """One split's images as uint8 (N, *shape), resized and turned grey or colour to match `shape` (C, H, W).
 
     `name` is a built-in set, or "photos" for 500 patches of scikit-learn's sample photographs.
@@ -52,6 +51,7 @@ def load_unlabelled(name: str, shape: tuple[int, int, int], *, subset: str = "fu
     check_name("data set", name, (*DATASETS, "photos"))
     check_name("subset", subset, SUBSETS)
     check_name("split", split, ("train", "test"))
+    shape = check_shape(shape)
     return reshape_images(photo_patches(split) if name == "photos" else _read(name, split, subset).images, shape)
 
 

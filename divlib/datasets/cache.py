@@ -1,12 +1,16 @@
 """Images kept on disk, as tensors over memory maps."""
 
 import hashlib
+import json
 import math
 import os
 import shutil
+import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,11 +20,63 @@ from torch import Tensor
 from divlib._files import atomic, data_folder
 from divlib.datasets._reading import reading
 
-MEMORY_LIMIT = 2**30
-"""Images of more bytes than this are kept on disk."""
+MEMORY_LIMIT = 2**30  # images of more bytes than this stay on disk
+UNUSED_DAYS = 30  # an entry that nothing has read for this long is deleted
+FORMAT = 1  # rises when decoding changes, so that no older entry is read
 
-FORMAT = 1
-"""Rises when decoding changes, so that no older cache is read."""
+
+def collect(
+    images: Iterable[Tensor], shape: tuple[int, ...], key: Callable[[], str], *, keep: bool = False, copies: int = 1
+) -> Tensor:
+    """Stack uint8 images, or batches of them, into one tensor of `shape`.
+
+    It lives on disk if it is large, or if `keep` asks for that and the data folder is writable. A later call with the
+    same `key()` and `shape` then leaves `images` untouched, so pass a generator. A large tensor is refused at once
+    unless the disk has room for `copies` of it.
+    """
+    size = math.prod(shape)
+    large = size > MEMORY_LIMIT
+    if large or (size and keep and _writable()):
+        pieces = (piece.numpy().tobytes() for piece in images)
+        path = cached_file(f"{key()} {shape}", pieces, size, room=size * copies if large else size)
+        try:
+            return as_tensor(np.memmap(path, np.uint8, "c", shape=shape))
+        except OSError:  # Linux refuses a copy-on-write map that is larger than memory
+            return as_tensor(np.memmap(path, np.uint8, "r", shape=shape))
+    stacked = torch.empty(shape, dtype=torch.uint8)
+    start = 0
+    for piece in images:
+        batch = piece.reshape(-1, *shape[1:])
+        stacked[start : start + len(batch)] = batch
+        start += len(batch)
+    return stacked
+
+
+def cached_file(key: str, pieces: Iterable[bytes], size: int, *, room: int) -> Path:
+    """The entry of `size` bytes for `key`, written from `pieces` if it is absent and `room` bytes are free."""
+    path = _entry(key, ".bin")
+    try:
+        if not _is_whole(path, size):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if not _is_whole(path, size):  # another process may have written it while this one waited
+                    _make_room(path, room)
+                    with atomic(path) as scratch, scratch.open("wb") as file:
+                        file.writelines(pieces)
+    except OSError as error:
+        raise ValueError(f"cannot write to {path.parent} ({error}); set DIVLIB_DATA to another folder") from error
+    return path
+
+
+def remembered(key: str, compute: Callable[[], list[Any]]) -> list[Any]:
+    """A short list that is slow to compute, kept as JSON where the data folder allows it."""
+    path = _entry(key, ".json")
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_text())
+    value = compute()
+    with suppress(OSError), atomic(path) as scratch:
+        scratch.write_text(json.dumps(value))
+    return value
 
 
 def files_key(paths: Iterable[Path]) -> str:
@@ -33,33 +89,12 @@ def files_key(paths: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
-def collect(images: Iterable[Tensor], shape: tuple[int, ...], key: str, *, keep: bool = False) -> Tensor:
-    """Stack uint8 images, or batches of them, into one tensor of `shape`.
-
-    It is kept on disk if it is large, or if `keep` asks for that and the data folder allows it. Then a later call
-    with the same `key` and `shape` leaves `images` untouched, so pass a generator.
-    """
-    small = math.prod(shape) <= MEMORY_LIMIT
-    if not math.prod(shape) or (small and not (keep and _can_write())):
-        stacked = torch.empty(shape, dtype=torch.uint8)
-        start = 0
-        for piece in images:
-            batch = piece.reshape(-1, *shape[1:])
-            stacked[start : start + len(batch)] = batch
-            start += len(batch)
-        return stacked
-    path = _folder() / f"{hashlib.sha256(f'{FORMAT} {key} {shape}'.encode()).hexdigest()[:24]}.bin"
-    try:
-        if not _is_whole(path, shape):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_suffix(".lock")):
-                if not _is_whole(path, shape):
-                    _write(path, images, shape)
-        return _mapped(path, shape)
-    except OSError as error:
-        raise ValueError(
-            f"cannot cache images in {path.parent} ({error}); set DIVLIB_DATA to another folder"
-        ) from error
+def content_key(pieces: Iterable[Tensor]) -> str:
+    """A hash of the values of tensors that are too large to hold at once."""
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece.numpy().tobytes())
+    return digest.hexdigest()
 
 
 def as_tensor(array: np.ndarray) -> Tensor:
@@ -73,30 +108,28 @@ def _folder() -> Path:
     return data_folder() / "cache" / "images"
 
 
-def _can_write() -> bool:
-    return os.access(next(folder for folder in (_folder(), *_folder().parents) if folder.exists()), os.W_OK)
+def _entry(key: str, suffix: str) -> Path:
+    return _folder() / (hashlib.sha256(f"{FORMAT} {key}".encode()).hexdigest()[:24] + suffix)
 
 
-def _is_whole(path: Path, shape: tuple[int, ...]) -> bool:
-    return path.exists() and path.stat().st_size == math.prod(shape)
+def _writable() -> bool:
+    nearest = next(folder for folder in (_folder(), *_folder().parents) if os.access(folder, os.F_OK))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
 
 
-def _write(path: Path, images: Iterable[Tensor], shape: tuple[int, ...]) -> None:
-    for abandoned in path.parent.glob(f".{path.name}.*.part"):
-        abandoned.unlink()
-    needed, free = math.prod(shape), shutil.disk_usage(path.parent).free
-    if needed > free:
+def _is_whole(path: Path, size: int) -> bool:
+    return path.exists() and path.stat().st_size == size
+
+
+def _make_room(path: Path, room: int) -> None:
+    for other in path.parent.iterdir():
+        with suppress(OSError):
+            abandoned = other.name.startswith(f".{path.name}.")  # by a process that was killed
+            if abandoned or (other.suffix != ".lock" and other.stat().st_atime < time.time() - UNUSED_DAYS * 86_400):
+                other.unlink()
+    free = shutil.disk_usage(path.parent).free
+    if room > free:
         raise ValueError(
-            f"{shape[0]:,} images of {shape[2]}x{shape[3]} need {needed / 2**30:,.1f} GiB in {path.parent}, but "
-            f"{free / 2**30:,.1f} GiB are free; choose a smaller size, or set DIVLIB_DATA to a larger disk"
+            f"the images need {room / 2**30:,.1f} GiB of disk in {path.parent}, but {free / 2**30:,.1f} GiB are free; "
+            "choose a smaller size, or set DIVLIB_DATA to a larger disk"
         )
-    with atomic(path) as scratch, scratch.open("wb") as file:
-        for piece in images:
-            file.write(piece.numpy().tobytes())
-
-
-def _mapped(path: Path, shape: tuple[int, ...]) -> Tensor:
-    try:
-        return as_tensor(np.memmap(path, np.uint8, "c", shape=shape))
-    except OSError:  # Linux refuses a copy-on-write map that is larger than memory
-        return as_tensor(np.memmap(path, np.uint8, "r", shape=shape))

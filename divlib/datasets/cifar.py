@@ -63,7 +63,10 @@ def cifar_classes(name: str) -> tuple[str, ...]:
 
 def load_official_corruption(dataset: str, name: str, severity: int) -> Split:
     """One corruption at one severity from Hendrycks and Dietterich's CIFAR-10-C or CIFAR-100-C, with its labels."""
+    from divlib.datasets.corruptions import CORRUPTIONS
+
     check_name("data set with official corruptions", dataset, CORRUPTED)
+    check_name("corruption", name, CORRUPTIONS)
     if severity not in range(1, 6):
         raise ValueError(f"severity must be 1, 2, 3, 4 or 5, not {severity!r}")
     folder = fetch(CORRUPTED[dataset])

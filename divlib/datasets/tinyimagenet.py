@@ -21,7 +21,7 @@ _SHAPE = (3, 64, 64)
 def read_tinyimagenet(split: str, reduced: bool) -> Split:
     labelled = _train_files(reduced) if split == "train" else _validation_files(reduced)
     decoded = (read_image(path, _SHAPE) for path in labelled)
-    images = collect(decoded, (len(labelled), *_SHAPE), files_key(labelled), keep=True)
+    images = collect(decoded, (len(labelled), *_SHAPE), lambda: files_key(labelled), keep=True)
     return Split(images, torch.tensor(list(labelled.values()), dtype=torch.int64))
 
 
@@ -32,7 +32,7 @@ def tinyimagenet_classes() -> tuple[str, ...]:
 
 
 def _train_files(reduced: bool) -> dict[Path, int]:
-    labelled = {}
+    labelled: dict[Path, int] = {}
     for label, wnid in enumerate(tinyimagenet_classes()):
         with reading(folder := SOURCE.path / "train" / wnid / "images"):
             numbers = range(REDUCED_PER_CLASS) if reduced else sorted(map(_number, folder.glob(f"{wnid}_*.JPEG")))

@@ -1,0 +1,107 @@
+"""Arrays and tensors, as people have them, turned into uint8 images of shape (N, C, H, W)."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from divlib.datasets.cache import as_tensor, collect, content_key
+from divlib.datasets.splits import Split
+
+_VALUES_AT_ONCE = 2**22
+
+
+def as_images(images: Any) -> Tensor:
+    """An array or tensor of images as uint8 of shape (N, C, H, W), without a copy if it is that already.
+
+    It may be (N, C, H, W), (N, H, W, C) or (N, H, W), with 1 or 3 channels, and hold integers in 0..255, 16-bit
+    values (uint16), booleans, or floats in 0..1 or 0..255. The largest value decides between two ranges.
+    """
+    if isinstance(images, Tensor) and images.dtype == torch.uint8 and _is_channels_first(images.shape) and len(images):
+        return images
+    given = _as_array(images, "images")
+    array = _channels_first(given)
+    if array.dtype == np.uint8 and not _is_channels_last(given.shape) and min(array.strides) >= 0:
+        return as_tensor(array)
+    scale = pixel_scale(array)
+
+    def converted() -> Iterator[Tensor]:
+        return (torch.from_numpy(to_uint8(piece, scale)) for piece in _pieces(array))
+
+    return collect(converted(), array.shape, lambda: content_key(converted()))
+
+
+def as_split(images: Any, labels: Any) -> Split:
+    """Images in any form that `as_images` takes, with one integer label in 0..K-1 for each."""
+    pixels, numbers = as_images(images), _as_array(labels, "labels")
+    if numbers.shape not in {(len(pixels),), (len(pixels), 1)}:
+        raise ValueError(f"{len(pixels):,} images need one label each, but the labels have shape {numbers.shape}")
+    if numbers.dtype.kind not in "iu":
+        raise ValueError(f"labels must be integers from 0 up, not {numbers.dtype} such as {numbers.ravel()[0]}")
+    if numbers.min() < 0:
+        raise ValueError(f"labels must be integers from 0 up, but one is negative: {numbers.min()}")
+    return Split(pixels, torch.from_numpy(numbers.ravel().astype(np.int64)))
+
+
+def pixel_scale(array: np.ndarray) -> float:
+    """The factor that brings the array's values into 0..255."""
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"images must hold numbers, not {array.dtype}")
+    low, high = float(array.min()), float(array.max())
+    if np.isnan(high):
+        raise ValueError("images hold NaN pixels")
+    if low < 0:
+        raise ValueError(f"images hold negative values, down to {low:g}; pass them unnormalised, in 0..1 or 0..255")
+    if array.dtype.kind == "u" and array.itemsize == 2 and high > 255:
+        return 1 / 256
+    if array.dtype.kind in "bf" and high < 1.001:  # resizing can leave a value a rounding error above 1
+        return 255
+    if high >= 255.5 or 1 < high < 2:  # the latter is an overshoot of 0..1, which would come out black
+        raise ValueError(f"images hold values out of range, up to {high:g}; they must lie in 0..1 or 0..255")
+    return 1
+
+
+def to_uint8(array: np.ndarray, scale: float) -> np.ndarray:
+    """Floats are rounded; 16-bit values keep their high byte, as they do when Pillow reads a colour file."""
+    scaled = array.astype(np.float32, order="C") * scale
+    return (scaled.round() if array.dtype.kind == "f" else scaled).astype(np.uint8)
+
+
+def _as_array(values: Any, what: str) -> np.ndarray:
+    if isinstance(values, Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{what} must form one array, all of one shape") from error
+
+
+def _is_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 and shape[1] in (1, 3)
+
+
+def _is_channels_last(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 4 and shape[3] in (1, 3) and not _is_channels_first(shape)
+
+
+def _channels_first(array: np.ndarray) -> np.ndarray:
+    if not array.size:
+        raise ValueError(f"there are no images: the array has shape {array.shape}")
+    if _is_channels_first(array.shape):
+        return array
+    if _is_channels_last(array.shape):
+        return array.transpose(0, 3, 1, 2)
+    if array.ndim == 3 and array.shape[2] == 3 and min(array.shape[:2]) >= 8:
+        raise ValueError(f"shape {array.shape} looks like one colour image; add a first axis of length 1")
+    if array.ndim == 3:
+        return np.expand_dims(array, 1)
+    raise ValueError(
+        f"images must have shape (N, C, H, W), (N, H, W, C) or (N, H, W), with 1 or 3 channels, not {array.shape}"
+    )
+
+
+def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:
+    step = max(1, _VALUES_AT_ONCE // array[0].size)
+    return (array[start : start + step] for start in range(0, len(array), step))

@@ -1,0 +1,50 @@
+"""The names that people give to splits and classes."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+_SPLITS = {
+    "train": "train|training|trn",
+    "validation": "val|valid|validate|validation|dev",
+    "test": "test|testing|tst|eval|evaluation|holdout",
+}
+
+
+def squeezed(name: str) -> str:
+    """A name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def split_named(name: str) -> str | None:
+    """The split that a usual spelling such as "Training_Set" means: "train", "validation", "test", or None."""
+    for split, spellings in _SPLITS.items():
+        if re.fullmatch(f"({spellings})(set|data|images?|imgs?|split)?", squeezed(name)):
+            return split
+    return None
+
+
+def class_name(text: str) -> str:
+    """One spelling for names that look the same: macOS stores accents apart from their letters."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def find_classes(source: Path, labels: Sequence[str], splits: Sequence[str]) -> tuple[str, ...]:
+    """The classes of all splits, in numerical order if all are whole numbers, and else in the order of their text."""
+    classes = sorted(set(labels))
+    if all(re.fullmatch(r"-?\d+", name) for name in classes):
+        classes.sort(key=int)
+    trained = {label for label, split in zip(labels, splits, strict=True) if split == "train"}
+    if not trained:
+        raise ValueError(f"{source} holds no training images")
+    if len(trained) == 1:
+        raise ValueError(f"{source} has only one class to train on, {trained.pop()!r}; a classifier needs two or more")
+    if untrained := [name for name in classes if name not in trained]:
+        warnings.warn(f"{source} has no training image of {', '.join(map(repr, untrained))}", stacklevel=2)
+    spellings: dict[str, str] = {}
+    for name in classes:
+        if (other := spellings.setdefault(name.casefold(), name)) != name:
+            warnings.warn(f"{source} has both {other!r} and {name!r}, which count as two classes", stacklevel=2)
+    return tuple(classes)

@@ -1,0 +1,78 @@
+"""The user's own data as a Dataset that depends on the images and labels alone, not on names or order."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+from rich.console import Console
+from rich.progress import track
+from torch import Tensor
+
+from divlib.datasets.cache import collect, files_key, remembered
+from divlib.datasets.folders import LabelledFile, list_folder
+from divlib.datasets.holdout import canonical_order, leading_share, take
+from divlib.datasets.images import has_colour, read_image, reshape_images, upright_size
+from divlib.datasets.naming import find_classes
+from divlib.datasets.npz import read_npz
+from divlib.datasets.shapes import usual_size
+from divlib.datasets.splits import Dataset, Split
+from divlib.datasets.tables import list_table
+
+TEST_SHARE = 0.2
+_COPIES = 3  # on disk: as decoded, in content order, and once more when a validation split is held out
+
+
+def load_path(path: Path, size: tuple[int, int] | None, channels: int | None) -> Dataset:
+    if path.is_dir():
+        return _from_files(path, list_folder(path), size, channels)
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return _from_files(path, list_table(path), size, channels)
+    if path.suffix.lower() == ".npz":
+        return _from_npz(path, size, channels)
+    raise ValueError(f"{path} is not a folder of class folders, a .csv of paths and labels, or an .npz")
+
+
+def _from_files(source: Path, files: list[LabelledFile], size: tuple[int, int] | None, channels: int | None) -> Dataset:
+    paths, labels, splits = zip(*files, strict=True)
+    classes = find_classes(source, labels, splits)
+    key = files_key(paths)
+    # Reading every header first finds most unreadable files before the slow decoding starts.
+    usual = remembered(f"{key} size", lambda: [*usual_size([upright_size(path) for path in _shown(paths, "Checking")])])
+    height, width = size or usual
+    channels = channels or remembered(f"{key} channels", lambda: [3 if any(map(has_colour, paths)) else 1])[0]
+    shape = (channels, height, width)
+    decoded = (read_image(path, shape) for path in _shown(paths, "Decoding"))
+    images = collect(decoded, (len(paths), *shape), lambda: key, keep=True, copies=_COPIES)
+    return _arrange(images, labels, splits, classes)
+
+
+def _from_npz(path: Path, size: tuple[int, int] | None, channels: int | None) -> Dataset:
+    parts = read_npz(path)
+    labels = [label for _, names in parts.values() for label in names]
+    splits = [split for split, (_, names) in parts.items() for _ in names]
+    classes = find_classes(path, labels, splits)
+    batches = [batch for images, _ in parts.values() for batch in images.split(64)]
+    height, width = size or usual_size([(batch.shape[2], batch.shape[3]) for batch in batches])
+    channels = channels or (3 if any((batch != batch[:, :1]).any() for batch in batches) else 1)
+    shape = (channels, height, width)
+    reshaped = (reshape_images(batch, shape) for batch in batches)
+    images = collect(reshaped, (len(labels), *shape), lambda: files_key([path]), copies=_COPIES)
+    return _arrange(images, labels, splits, classes)
+
+
+def _arrange(images: Tensor, labels: Sequence[str], splits: Sequence[str], classes: tuple[str, ...]) -> Dataset:
+    numbers = {name: number for number, name in enumerate(classes)}
+    whole = Split(images, torch.tensor([numbers[label] for label in labels]))
+    order = canonical_order(whole)
+    members = {name: order[torch.tensor([split == name for split in splits])[order]] for name in set(splits)}
+    if "test" not in members:
+        held = leading_share(whole.labels[members["train"]], TEST_SHARE)
+        members |= {"train": members["train"][~held], "test": members["train"][held]}
+    parts = {name: take(whole, indices) for name, indices in members.items()}
+    return Dataset(parts["train"], parts["test"], classes, parts.get("validation"))
+
+
+def _shown(paths: Sequence[Path], doing: str) -> Iterator[Path]:
+    """The paths, behind a progress bar that appears only once they are used, and only in a terminal."""
+    console = Console(stderr=True)
+    yield from track(paths, f"{doing} images", console=console, transient=True) if console.is_terminal else paths
