@@ -159,6 +159,34 @@ def test_the_seed_alone_decides(name, severity, seed):
     assert torch.equal(torch.get_rng_state(), torch_state)
 
 
+def test_the_output_is_that_of_this_version():
+    """Records and caches rest on these pixels. The tolerance is for processors that round differently."""
+    images = random_images(2, 3, 32, 32)
+    change = {name: (corrupt(images, name, 5).float() - images).abs().mean().item() for name in CORRUPTIONS}
+    pinned = {
+        "gaussian_noise": 19.03,
+        "shot_noise": 18.09,
+        "impulse_noise": 8.63,
+        "speckle_noise": 18.26,
+        "gaussian_blur": 54.7,
+        "defocus_blur": 60.05,
+        "glass_blur": 65.32,
+        "motion_blur": 49.69,
+        "zoom_blur": 55.12,
+        "snow": 48.52,
+        "frost": 44.03,
+        "fog": 43.79,
+        "spatter": 5.33,
+        "brightness": 31.15,
+        "contrast": 54.68,
+        "saturate": 29.45,
+        "elastic_transform": 59.95,
+        "pixelate": 46.69,
+        "jpeg_compression": 53.75,
+    }
+    assert (cache.VERSION, change) == (1, pytest.approx(pinned, abs=0.02))
+
+
 def test_no_two_images_share_their_noise():
     noisy = corrupt(torch.full((1000, 1, 8, 8), 128, dtype=torch.uint8), "gaussian_noise", 3)
     assert len(noisy.unique(dim=0)) == 1000
