@@ -244,6 +244,15 @@ def test_a_table_gives_what_the_folder_gives(folder, clean, form):
     assert identity(load_dataset(folder / "list.csv")) == clean
 
 
+def test_absolute_paths(folder, clean, tmp_path):
+    text = lines("{},{}\n", [(folder / name, label) for name, label in ROWS])
+    (tmp_path / "list.csv").write_text(unicodedata.normalize("NFD", text), "utf-8")
+    assert identity(load_dataset(tmp_path / "list.csv")) == clean
+    (folder / NAMES[0]).rename(tmp_path / "0.png")
+    with refused("line 1 names"):  # and not a file of the same name beside the table
+        load_dataset(tmp_path / "list.csv")
+
+
 @given(
     st.lists(st.text('ab1é ,;"|#=\\', min_size=1).map(lambda text: f"x{text}x"), min_size=2, max_size=2, unique=True),
     st.sampled_from(",;\t|"),
@@ -270,6 +279,7 @@ def test_table_labels_stay_text(folder, labels, classes):
     [
         ("", "head them 'path' and 'label'"),
         ("path,age,kind\ncat/0.png,3,cat", "head them 'path' and 'label'"),
+        ("path,split\ncat/0.png,train\ncat/2.png,test", "splits but no labels"),
         ("path,label\n", "lists no images"),
         ("path,label\n\ncat/0.png,", "line 3 has no label"),
         ("path,label\ncat/0.png,cat,big", "line 2 has 3 cells"),

@@ -69,7 +69,7 @@ def cached_file(key: str, pieces: Iterable[bytes], size: int, *, room: int) -> P
 
 
 def remembered(key: str, compute: Callable[[], list[Any]]) -> list[Any]:
-    """A short list that is slow to compute, kept as JSON where the data folder allows it."""
+    """A list that is slow to compute, kept as JSON where the data folder allows it."""
     path = _entry(key, ".json")
     with suppress(OSError, ValueError):
         return json.loads(path.read_text())

@@ -48,14 +48,14 @@ def rank_in_class(labels: Tensor) -> Tensor:
     return ranks
 
 
-def take(split: Split, indices: Tensor) -> Split:
-    """`split[indices]`, copied on disk if it is too large for memory."""
+def take(split: Split, indices: Tensor, key: str = "") -> Split:
+    """`split[indices]`, copied on disk if it is too large for memory. A `key` for the result saves hashing it."""
     if split.images.device.type != "cpu":
         return split[indices]
     pieces = indices.split(64)
     images = collect(
         (split.images[piece] for piece in pieces),
         (len(indices), *split.images.shape[1:]),
-        lambda: content_key(split.images[piece] for piece in pieces),
+        lambda: key or content_key(split.images[piece] for piece in pieces),
     )
     return Split(images, split.labels[indices])

@@ -42,19 +42,18 @@ def reshape_images(images: Tensor, shape: Shape) -> Tensor:
     )
 
 
-def upright_size(path: Path) -> tuple[int, int]:
-    """The (height, width) of an image file as it is shown."""
+def read_header(path: Path) -> tuple[tuple[int, int], bool]:
+    """The (height, width) of an image file as it is shown, and whether its mode can hold colour."""
     with open_image(path) as image:
         # Pillow turns TIFF files itself, and would decode a whole PNG to look for EXIF data after its pixels.
         on_its_side = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        return image.size if on_its_side else (image.height, image.width)
+        size = image.size if on_its_side else (image.height, image.width)
+        return size, image.mode.partition(";")[0] not in _GREY_MODES
 
 
 def has_colour(path: Path) -> bool:
     """Whether any pixel is not grey, whatever mode the file is stored in."""
     with open_image(path) as image:
-        if image.mode.partition(";")[0] in _GREY_MODES:
-            return False
         pixels = np.atleast_3d(np.asarray(_plain(image)))
     return bool((pixels != pixels[..., :1]).any())
 

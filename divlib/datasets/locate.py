@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 
@@ -14,31 +15,37 @@ class Locator:
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def find(self, text: str) -> Path | None:
-        if os.path.isfile(exact := self.folder / os.path.expanduser(text)):  # noqa: PTH111, PTH113 (these never raise)
+        exact = self.folder / os.path.expanduser(text)  # noqa: PTH111 (unlike pathlib, os.path never raises)
+        if os.path.isfile(exact):  # noqa: PTH113
             return exact
         written = PureWindowsPath(text)
-        parts = written.parts[1:] if written.anchor else written.parts
-        for cut in range(len(parts)):
-            # An absolute path may have any beginning; a relative one may repeat the folder's own name.
-            may_cut = written.anchor or not cut or parts[:cut] == self.folder.parts[-cut:]
-            if may_cut and (found := self._follow(parts[cut:])):
-                return found
-        return None
+        if not written.anchor:  # it may begin by repeating the folder's own name
+            parts = written.parts
+            tails = [parts[cut:] for cut in range(len(parts)) if not cut or parts[:cut] == self.folder.parts[-cut:]]
+        elif Path(text).is_absolute() and (here := self._follow(Path(exact.anchor), exact.parts[1:-1])):
+            return self._file(here, exact.parts[-1:])
+        else:  # its beginning belongs to another machine
+            tails = [written.parts[cut:] for cut in range(1, len(written.parts))]
+        return next(filter(None, (self._file(self.folder, tail) for tail in tails)), None)
 
-    def _follow(self, parts: Sequence[str]) -> Path | None:
-        path = self.folder
+    def _file(self, start: Path, parts: Sequence[str]) -> Path | None:
+        path = self._follow(start, parts)
+        return path if path and path.is_file() else None
+
+    def _follow(self, path: Path, parts: Sequence[str]) -> Path | None:
         for part in parts:
             matches = [path / part] if part == ".." else self._listing(path).get(_folded(part), [])
             if path / part not in matches and len(matches) != 1:
                 return None
             path = matches[0] if len(matches) == 1 else path / part
-        return path if path.is_file() else None
+        return path
 
     def _listing(self, folder: Path) -> dict[str, list[Path]]:
         if folder not in self._listings:
             self._listings[folder] = {}
-            for path in folder.iterdir() if folder.is_dir() else ():
-                self._listings[folder].setdefault(_folded(path.name), []).append(path)
+            with suppress(OSError):
+                for path in folder.iterdir():
+                    self._listings[folder].setdefault(_folded(path.name), []).append(path)
         return self._listings[folder]
 
 

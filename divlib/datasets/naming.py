@@ -28,7 +28,7 @@ def split_named(name: str) -> str | None:
 
 def class_name(text: str) -> str:
     """One spelling for names that look the same: macOS stores accents apart from their letters."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", unicodedata.normalize("NFC", text)).split())
 
 
 def find_classes(source: Path, labels: Sequence[str], splits: Sequence[str]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,7 +34,7 @@ class Dataset:
 
 def content_digests(images: Tensor) -> list[bytes]:
     """The SHA-256 of each image's pixel bytes (height, width, channel)."""
-    return [hashlib.sha256(image.transpose(1, 2, 0).tobytes()).digest() for image in images.cpu().numpy()]
+    return [hashlib.sha256(np.stack(image, axis=-1).tobytes()).digest() for image in images.cpu().numpy()]
 
 
 def content_order(images: Tensor) -> Tensor:

@@ -31,6 +31,8 @@ def list_table(path: Path) -> list[LabelledFile]:
         if not rows:
             raise ValueError("it lists no images")
         files = {line: _read_row(line, cells, columns, width, locator) for line, cells in rows.items()}
+        if all(split_named(file.label) for file in files.values()):
+            raise ValueError("it has splits but no labels; add a column headed 'label'")
         first_lines: dict[Path, int] = {}
         for line, file in files.items():
             if files[first := first_lines.setdefault(file.path, line)] != file:

@@ -1,6 +1,7 @@
 """The user's own data as a Dataset that depends on the images and labels alone, not on names or order."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 
 import torch
@@ -11,11 +12,11 @@ from torch import Tensor
 from divlib.datasets.cache import collect, files_key, remembered
 from divlib.datasets.folders import LabelledFile, list_folder
 from divlib.datasets.holdout import canonical_order, leading_share, take
-from divlib.datasets.images import has_colour, read_image, reshape_images, upright_size
+from divlib.datasets.images import has_colour, read_header, read_image, reshape_images
 from divlib.datasets.naming import find_classes
 from divlib.datasets.npz import read_npz
 from divlib.datasets.shapes import usual_size
-from divlib.datasets.splits import Dataset, Split
+from divlib.datasets.splits import Dataset, Split, fingerprint
 from divlib.datasets.tables import list_table
 
 TEST_SHARE = 0.2
@@ -36,18 +37,22 @@ def _from_files(source: Path, files: list[LabelledFile], size: tuple[int, int] |
     paths, labels, splits = zip(*files, strict=True)
     classes = find_classes(source, labels, splits)
     key = files_key(paths)
-    # Reading every header first finds most unreadable files before the slow decoding starts.
-    usual = remembered(f"{key} size", lambda: [*usual_size([upright_size(path) for path in _shown(paths, "Checking")])])
-    height, width = size or usual
-    channels = channels or remembered(f"{key} channels", lambda: [3 if any(map(has_colour, paths)) else 1])[0]
-    shape = (channels, height, width)
+    own = remembered(key, lambda: _own_shape(paths))
+    height, width = size or own[1:]
+    shape = (channels or own[0], height, width)
     decoded = (read_image(path, shape) for path in _shown(paths, "Decoding"))
     images = collect(decoded, (len(paths), *shape), lambda: key, keep=True, copies=_COPIES)
-    return _arrange(images, labels, splits, classes)
+    return _arrange(images, labels, splits, classes, key)
+
+
+def _own_shape(paths: Sequence[Path]) -> list[int]:
+    """Reading every header also finds most unreadable files before the slow decoding starts."""
+    sizes, in_colour_mode = zip(*map(read_header, _shown(paths, "Checking")), strict=True)
+    return [3 if any(map(has_colour, compress(paths, in_colour_mode))) else 1, *usual_size(sizes)]
 
 
 def _from_npz(path: Path, size: tuple[int, int] | None, channels: int | None) -> Dataset:
-    parts = read_npz(path)
+    key, parts = files_key([path]), read_npz(path)
     labels = [label for _, names in parts.values() for label in names]
     splits = [split for split, (_, names) in parts.items() for _ in names]
     classes = find_classes(path, labels, splits)
@@ -56,20 +61,22 @@ def _from_npz(path: Path, size: tuple[int, int] | None, channels: int | None) ->
     channels = channels or (3 if any((batch != batch[:, :1]).any() for batch in batches) else 1)
     shape = (channels, height, width)
     reshaped = (reshape_images(batch, shape) for batch in batches)
-    images = collect(reshaped, (len(labels), *shape), lambda: files_key([path]), copies=_COPIES)
-    return _arrange(images, labels, splits, classes)
+    images = collect(reshaped, (len(labels), *shape), lambda: key, copies=_COPIES)
+    return _arrange(images, labels, splits, classes, key)
 
 
-def _arrange(images: Tensor, labels: Sequence[str], splits: Sequence[str], classes: tuple[str, ...]) -> Dataset:
+def _arrange(images: Tensor, labels: Sequence[str], splits: Sequence[str], classes: Sequence[str], key: str) -> Dataset:
+    """Put each split in content order. `key` identifies the images, so that only the first load hashes them."""
     numbers = {name: number for number, name in enumerate(classes)}
     whole = Split(images, torch.tensor([numbers[label] for label in labels]))
-    order = canonical_order(whole)
+    key = f"{key} {images.shape} {fingerprint(whole.labels)}"
+    order = torch.tensor(remembered(key, lambda: canonical_order(whole).tolist()))
     members = {name: order[torch.tensor([split == name for split in splits])[order]] for name in set(splits)}
     if "test" not in members:
         held = leading_share(whole.labels[members["train"]], TEST_SHARE)
         members |= {"train": members["train"][~held], "test": members["train"][held]}
-    parts = {name: take(whole, indices) for name, indices in members.items()}
-    return Dataset(parts["train"], parts["test"], classes, parts.get("validation"))
+    parts = {name: take(whole, indices, f"{key} {fingerprint(indices)}") for name, indices in members.items()}
+    return Dataset(parts["train"], parts["test"], tuple(classes), parts.get("validation"))
 
 
 def _shown(paths: Sequence[Path], doing: str) -> Iterator[Path]:
