@@ -120,7 +120,9 @@ def _check_adp(logits: Tensor, labels: Tensor, entropy: str, diversity: str) -> 
     check_name("entropy", entropy, ("all", "non_true"))
     check_name("diversity", diversity, ("logdet", "chi2"))
     if labels.shape != (batch,) or labels.is_floating_point():
-        raise ValueError(f"labels must be {batch} integers, one for each image, not {labels.dtype} {tuple(labels.shape)}")
+        raise ValueError(
+            f"labels must be {batch} integers, one for each image, not {labels.dtype} {tuple(labels.shape)}"
+        )
     # Reading labels on a GPU would make the host wait, so only those on the CPU are checked.
     if not torch.compiler.is_compiling() and labels.is_cpu and not 0 <= labels.min() <= labels.max() < classes:
         raise ValueError(f"labels must lie in 0..{classes - 1}")

@@ -65,3 +65,10 @@ def reference_resnet(reference):
     network = backbone("resnet20", classes=10)
     network.load_state_dict(weights)
     return network.eval()
+
+
+@pytest.fixture(scope="session")
+def digits():
+    from divlib.datasets import load_dataset
+
+    return load_dataset("digits")

@@ -27,7 +27,9 @@ def as_probs(values: Values, *, members: bool = False) -> Tensor:
         raise ValueError(f"{name} must be {axes} with 2 or more classes, not {tuple(probs.shape)}")
     # The tolerance admits probabilities that were rounded to bfloat16.
     if probs.min() < 0 or (probs.sum(-1) - 1).abs().max() > 1e-2:
-        raise ValueError(f"{name} must be probabilities that sum to 1 for each image; if they are logits, apply softmax")
+        raise ValueError(
+            f"{name} must be probabilities that sum to 1 for each image; if they are logits, apply softmax"
+        )
     return probs
 
 

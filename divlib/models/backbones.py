@@ -43,16 +43,21 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
         if self.added:
-            x = F.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, self.added // 2, self.added - self.added // 2))
+            pixels = x.permute(0, 2, 3, 1)[:, ::2, ::2]  # permuted for the same reason as in GlobalPool
+            x = F.pad(pixels, (self.added // 2, self.added - self.added // 2)).permute(0, 3, 1, 2)
         return y.add_(x).relu_()
 
 
 class GlobalPool(nn.Module):
+    """Permuting first keeps the gradient channels-last; in the other layout it slows every layer below."""
+
     def forward(self, x: Tensor) -> Tensor:
-        return F.adaptive_avg_pool2d(x, 1).flatten(1)
+        return x.permute(0, 2, 3, 1).mean((1, 2))
 
 
-def backbone(name: str, classes: int, *, shape: Sequence[int] = (3, 32, 32), width: int = 16, stride: int = 1) -> nn.Module:
+def backbone(
+    name: str, classes: int, *, shape: Sequence[int] = (3, 32, 32), width: int = 16, stride: int = 1
+) -> nn.Module:
     """Make a network for images of `shape`, in 0..1.
 
     - "resnet8", "resnet20", ... (depth 6n + 2): a CIFAR ResNet with `width` filters in its first stage, and `stride`

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from divlib._random import stream
-from divlib.models.branched import DeepEnsemble
-from divlib.models.ensemble import Ensemble, Options
+from divlib.models.ensemble import Ensemble, Folded, Options
 from divlib.models.members import Backbone, last_layer
 
 
@@ -104,10 +103,7 @@ class BatchEnsemble(Ensemble):
 
     @torch.no_grad()
     def folded(self) -> nn.Module:
-        twin = DeepEnsemble(nn.Linear(1, 1), 1)
-        twin.normalize, twin.memory_format = self.normalize, self.memory_format
-        twin.branches = nn.ModuleList(self._member(index) for index in range(self.members))
-        return twin.folded()
+        return Folded(self, None, map(self._member, range(self.members)))
 
     def _member(self, index: int) -> nn.Module:
         network = copy.deepcopy(self.network)

@@ -1,14 +1,13 @@
 """Ensembles whose members are separate networks, on a shared trunk or none."""
 
-import copy
 from typing import Any, Unpack, final
 
 import torch
 from torch import Tensor, nn
 
-from divlib.models.ensemble import Ensemble, Options
+from divlib.models.ensemble import Ensemble, Folded, Options
 from divlib.models.members import Backbone, run_batched, run_looped
-from divlib.models.surgery import fold, split
+from divlib.models.surgery import split
 
 
 class Branched(Ensemble):
@@ -34,10 +33,7 @@ class Branched(Ensemble):
         return torch.stack([torch.cat([p.flatten() for p in branch.parameters()]) for branch in self.branches])
 
     def folded(self) -> nn.Module:
-        twin = copy.deepcopy(self)
-        twin.trunk = None if self.trunk is None else fold(self.trunk)
-        twin.branches = nn.ModuleList(fold(branch) for branch in self.branches)
-        return twin.eval()
+        return Folded(self, self.trunk, self.branches)
 
 
 @final

@@ -1,7 +1,7 @@
 """What all ensembles have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from divlib.models.backbones import IMAGENET_MEAN, IMAGENET_STD, Normalize
-from divlib.models.members import Backbone, draw_members, may_be_trained
+from divlib.models.members import Backbone, draw_members, may_be_trained, run_looped
+from divlib.models.surgery import fold
 
 
 class Options(TypedDict, total=False):
@@ -108,6 +109,20 @@ class Ensemble(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return self.normalize.mean.device
+
+
+class Folded(nn.Module):
+    """An ensemble's members as plain networks for inference, on a trunk that runs once."""
+
+    def __init__(self, source: Ensemble, trunk: nn.Module | None, branches: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.prepare = source.prepare
+        self.trunk = None if trunk is None else fold(trunk)
+        self.branches = nn.ModuleList(map(fold, branches))
+
+    def forward(self, images: Tensor) -> Tensor:
+        inputs = self.prepare(images)
+        return run_looped(list(self.branches), *((inputs,) if self.trunk is None else self.trunk(inputs)))
 
 
 def as_input(images: Tensor, device: torch.device) -> Tensor:

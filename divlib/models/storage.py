@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save as serialise
 from torch import Tensor, nn
 
 from divlib._files import atomic
@@ -69,7 +69,7 @@ def write(path: Path, kind: str, tensors: Mapping[str, Tensor], header: dict[str
         raise ValueError(f"{path} is a folder: give a file name, such as {path / 'model.safetensors'}")
     plain = {key: value.detach().cpu().contiguous().clone() for key, value in tensors.items()}
     with atomic(path) as scratch:
-        save_file(plain, scratch, {"divlib": json.dumps({"format": FORMAT, "kind": kind, **header})})
+        scratch.write_bytes(serialise(plain, {"divlib": json.dumps({"format": FORMAT, "kind": kind, **header})}))
 
 
 def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

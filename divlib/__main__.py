@@ -1,0 +1,4 @@
+from divlib.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The papers' experiments: specs, profiles, records, sweeps and claims."""

@@ -1,0 +1,87 @@
+"""Algorithm 1 of Das and Dutta Roy, for any number of networks."""
+
+import math
+from collections.abc import Iterable
+from typing import final
+
+import torch
+from torch import Tensor, nn
+from torch.optim import SGD, Adadelta, Optimizer
+
+from divlib._random import stream
+from divlib.models import FDLEnsemble
+from divlib.models.ensemble import evaluating
+from divlib.regularizers import feature_difference
+from divlib.training.objective import cross_entropy, statistics
+from divlib.training.recipe import Recipe
+from divlib.training.routine import Routine, set_rate, trainable
+
+
+@final
+class FeatureDifference(Routine):
+    """Each phase has its own optimiser and a fresh forward pass. A single network has phases 0 and 1 only."""
+
+    model: FDLEnsemble
+
+    def __init__(self, model: FDLEnsemble, recipe: Recipe, per_epoch: int) -> None:
+        self.model, self.recipe, self.per_epoch = model, recipe, per_epoch
+        self.pretraining = math.ceil(recipe.pretrain_epochs * per_epoch)
+        self.steps = self.pretraining + recipe.epochs * per_epoch
+        members = trainable(model.own_parameters())
+        self.task = self._sgd(members, recipe.lr, recipe.momentum)
+        self.similarity = self._sgd(members, recipe.lr, recipe.similarity_momentum)
+        self.difference = self._sgd(members, recipe.fdl_lr, recipe.fdl_momentum)
+        self.head = self._sgd(model.head.parameters(), recipe.head_lr, recipe.head_momentum)
+        self.adadelta = Adadelta(members, self.rate(1.0), capturable=model.device.type == "cuda")
+        self.optimizers = [self.task, self.similarity, self.difference, self.head, self.adadelta]
+
+    def _sgd(self, parameters: Iterable[nn.Parameter], lr: float, momentum: float) -> Optimizer:
+        nesterov, decay = self.recipe.nesterov and momentum > 0, self.recipe.weight_decay
+        return SGD(parameters, self.rate(lr), momentum, weight_decay=decay, nesterov=nesterov, fused=True)
+
+    def plan(self, step: int, images: Tensor) -> tuple[tuple[int, ...] | None, list[Tensor]]:
+        """The phase is None while pretraining, and then the pair whose losses are drawn together."""
+        recipe, epoch = self.recipe, max(step - self.pretraining, 0) // self.per_epoch
+        similarity_lr = recipe.lr if recipe.similarity_lr is None else recipe.similarity_lr
+        set_rate(self.task, recipe.rate(recipe.lr, step, self.steps, epoch))
+        set_rate(self.similarity, recipe.rate(similarity_lr, step, self.steps, epoch))
+        set_rate(self.adadelta, 0.7 ** (step // self.per_epoch))
+        if step < self.pretraining:
+            return None, []
+        pair = torch.randperm(self.model.members, generator=stream(recipe.seed, "pair", step))[:2]
+        return tuple(sorted(pair.tolist())), []
+
+    def update(self, pair: tuple[int, ...] | None, images: Tensor, labels: Tensor, *extra: Tensor) -> Tensor:
+        model, weight = self.model, self.recipe.fdl_weight
+        adadelta = pair is None and self.recipe.pretrain_optimizer == "adadelta"
+
+        with self.autocast():  # phases 0 and 1: each member learns the task
+            logits = model(images)
+        task = cross_entropy(logits, labels)
+        descend(self.adadelta if adadelta else self.task, task * model.members)
+        if pair is None or model.members == 1:
+            return statistics(task, task, torch.zeros_like(task), logits, labels)
+
+        with self.autocast():  # phase 2: two members' losses are drawn together
+            first, second = (cross_entropy(model.branches[i](model.prepare(images))[None], labels) for i in pair)
+        descend(self.similarity, weight * (first - second).square())
+
+        with self.autocast():  # phase 3: the members' features are pushed apart
+            difference = feature_difference(model.features(images))
+        descend(self.difference, -weight * difference)
+
+        with self.autocast(), torch.no_grad(), evaluating(model):  # phase 4: the head learns to combine them
+            fixed = model(images)
+        head = cross_entropy(model.head_logits(fixed.to(task.dtype))[None], labels)
+        descend(self.head, head)
+        return statistics(head, task, difference, logits, labels)
+
+
+def descend(optimizer: Optimizer, loss: Tensor) -> None:
+    """One step. Parameters that the loss does not reach still get their weight decay and momentum."""
+    optimizer.zero_grad()
+    loss.backward()
+    for parameter in optimizer.param_groups[0]["params"]:
+        if parameter.grad is None:
+            parameter.grad = torch.zeros_like(parameter)
+    optimizer.step()

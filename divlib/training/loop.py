@@ -1,0 +1,199 @@
+"""The training loop."""
+
+import copy
+import math
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from divlib._random import seeded, stream
+from divlib.datasets import as_images
+from divlib.datasets.augment import augment
+from divlib.models import BatchEnsemble, Ensemble, FDLEnsemble
+from divlib.models.ensemble import evaluating
+from divlib.training.batches import Batches
+from divlib.training.checkpoint import Checkpoint, Position
+from divlib.training.fdl import FeatureDifference
+from divlib.training.objective import check_feasible
+from divlib.training.recipe import Recipe
+from divlib.training.routine import Regularized, Routine
+from divlib.training.speed import Speed, Stepper
+
+STATISTICS = ("loss", "cross_entropy", "regularizer", "accuracy")
+STEPS_BETWEEN_READS = 50  # reading a loss makes the host wait for the GPU
+
+
+class Diverged(ValueError):
+    """The loss or the outputs stopped being finite. `curve` holds the epochs before that."""
+
+    def __init__(self, message: str, curve: pd.DataFrame | None = None) -> None:
+        super().__init__(message)
+        self.curve = pd.DataFrame() if curve is None else curve
+
+
+def fit(
+    model: Ensemble,
+    train: Any,
+    recipe: Recipe | None = None,
+    *,
+    checkpoint: str | Path | None = None,
+    noise: Tensor | None = None,
+    speed: Speed | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> pd.DataFrame:
+    """Train an ensemble in place, leave it in eval mode on the device, and return the learning curve.
+
+    Args:
+        model: any of the four ensembles.
+        train: a data set's `.train`, a pair (images, labels) of arrays, or a torch Dataset or DataLoader.
+        recipe: how to train; `Recipe()` by default.
+        checkpoint: a file that is written every 20 seconds, and resumed from if it exists.
+        noise: the images to draw from when `recipe.noise_source` is "images".
+        speed: the device and the fast paths; by default a GPU if there is one.
+        progress: called with (steps done, steps) after each step. If it raises, the checkpoint is written first.
+    """
+    recipe, speed = recipe or Recipe(), (speed or Speed()).resolved()
+    device = torch.device(str(speed.device))
+    batches = Batches(train, recipe.batch_size, recipe.seed, device)
+    images, labels = next(batches.epoch(0))
+    batches.expect(_check(model, recipe, images))
+    pool = _pool(recipe, noise, images)
+
+    def routine_for(model: Ensemble) -> Routine:
+        if isinstance(model, FDLEnsemble):
+            return FeatureDifference(model, recipe, batches.per_epoch)
+        return Regularized(model, recipe, batches.per_epoch, pool)
+
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        model.train()
+        model.temperature = None
+        measure = speed.batched == "measure"
+        model.batched = _batching_wins(model, routine_for, speed, images, labels) if measure else bool(speed.batched)
+        routine = routine_for(model)
+        store = None if checkpoint is None else Checkpoint(Path(checkpoint), routine, recipe, batches.identity())
+        try:
+            return _Run(Stepper(routine, speed), batches, recipe, store).finish(progress)
+        finally:
+            model.batched = False
+            model.eval().zero_grad()
+
+
+class _Run:
+    def __init__(self, stepper: Stepper, batches: Batches, recipe: Recipe, store: Checkpoint | None) -> None:
+        self.stepper, self.batches, self.recipe, self.store = stepper, batches, recipe, store
+        self.model, self.steps = stepper.routine.model, stepper.routine.steps
+        self.at = store.restore() if store else Position()
+        self.totals = torch.tensor(self.at.totals, dtype=torch.float64, device=batches.device)
+        self.clocks = _clocks()
+
+    def finish(self, progress: Callable[[int, int], object] | None) -> pd.DataFrame:
+        at, per_epoch = self.at, self.batches.per_epoch
+        while at.step < self.steps:
+            epoch, start = divmod(at.step, per_epoch)
+            length = min(per_epoch, self.steps - epoch * per_epoch)
+            for images, labels in islice(self.batches.epoch(epoch, start), length - start):
+                self.totals += self._step(images, labels)
+                at.step += 1
+                if at.step == epoch * per_epoch + length:
+                    self._close_epoch(length)
+                if at.step == self.steps or (self.store and self.store.due()):
+                    self._save()
+                elif at.step % STEPS_BETWEEN_READS == 0:
+                    self._read()
+                try:
+                    if progress:
+                        progress(at.step, self.steps)
+                except BaseException:
+                    self._save()
+                    raise
+        return pd.DataFrame(at.curve)
+
+    def _step(self, images: Tensor, labels: Tensor) -> Tensor:
+        recipe, step, device = self.recipe, self.at.step, images.device
+        crop = min(images.shape[2:]) // 8 if recipe.crop is None else recipe.crop
+        images = augment(images, crop, recipe.flip, stream(recipe.seed, "augmentation", step, device=device))
+        with seeded(recipe.seed, "dropout", step, device=device):
+            return self.stepper(step, images / 255, labels)
+
+    def _read(self) -> None:
+        at, before = self.at, self.clocks
+        at.totals, self.clocks = self.totals.tolist(), _clocks()
+        at.spent = [spent + now - then for spent, now, then in zip(at.spent, self.clocks, before, strict=True)]
+        if not all(map(math.isfinite, at.totals)):
+            message = f"training diverged in epoch {len(at.curve) + 1}: the loss is not finite; try a lower lr"
+            raise Diverged(message, pd.DataFrame(at.curve))
+
+    def _close_epoch(self, steps: int) -> None:
+        self._read()
+        at = self.at
+        means = {name: total / steps for name, total in zip(STATISTICS, at.totals, strict=True)}
+        norm = torch.stack([p.detach().double().norm() for p in self.model.parameters()]).norm().item()
+        cost = {"steps": steps, "seconds": at.spent[0], "cpu_seconds": at.spent[1]}
+        at.curve.append({"epoch": len(at.curve) + 1, **means, "weight_norm": norm, **cost})
+        at.spent = [0.0, 0.0]
+        self.totals.zero_()
+
+    def _save(self) -> None:
+        self._read()
+        if self.store:
+            self.store.save(self.at)
+
+
+def _clocks() -> tuple[float, float]:
+    return time.perf_counter(), time.process_time()
+
+
+def _check(model: Ensemble, recipe: Recipe, images: Tensor) -> int:
+    """Move the model to the images, refuse what cannot work, and return the number of classes."""
+    classes = count_classes(model, images)
+    if isinstance(model, FDLEnsemble) and recipe.weights:
+        raise ValueError(f"an FDLEnsemble has its own losses, so it cannot take the regularizer {recipe.regularizer}")
+    if recipe.split_batch and not (isinstance(model, BatchEnsemble) and len(images) >= model.members):
+        raise ValueError("split_batch needs a BatchEnsemble, and a batch with an image for each member")
+    check_feasible(recipe, model.members, classes)
+    return classes
+
+
+def count_classes(model: Ensemble, images: Tensor) -> int:
+    if not isinstance(model, Ensemble):
+        raise ValueError(f"expected an ensemble, not a {type(model).__name__}: wrap it, as in DeepEnsemble(network)")
+    try:
+        with torch.no_grad(), evaluating(model.to(images.device)):
+            logits = model(images[:2] / 255)
+    except (RuntimeError, AssertionError, TypeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"the network cannot take images of shape {tuple(images.shape[1:])}: {reason}") from error
+    if logits.ndim != 3 or logits.shape[-1] < 2:
+        raise ValueError(
+            f"the network must return logits (batch, classes), classes >= 2, not {tuple(logits.shape[1:])}"
+        )
+    return logits.shape[-1]
+
+
+def _pool(recipe: Recipe, noise: Tensor | None, images: Tensor) -> Tensor | None:
+    wanted = recipe.uses_noise and recipe.noise_source == "images"
+    if wanted != (noise is not None):
+        raise ValueError('noise images go with a recipe that has noise_source="images" and a regularizer such as sd')
+    pool = None if noise is None else as_images(noise).to(images.device)
+    if pool is not None and pool.shape[1:] != images.shape[1:]:
+        raise ValueError(f"the noise images have shape {tuple(pool.shape[1:])}, not {tuple(images.shape[1:])}")
+    return pool
+
+
+def _batching_wins(
+    model: Ensemble, routine_for: Callable[[Ensemble], Routine], speed: Speed, images: Tensor, labels: Tensor
+) -> bool:
+    seconds = {False: math.inf, True: math.inf}
+    for batched in seconds:
+        twin = copy.deepcopy(model)
+        twin.batched = batched
+        with suppress(RuntimeError), seeded("measure", device=images.device):  # not every layer can be batched
+            seconds[batched] = Stepper(routine_for(twin), speed).seconds_per_step(images / 255, labels)
+    return seconds[True] < seconds[False]

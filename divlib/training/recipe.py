@@ -1,0 +1,151 @@
+"""How to train: one frozen value, with no knowledge of any paper's settings."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, get_type_hints
+
+from divlib._names import check_name
+from divlib._values import coerce
+
+# Each term of a regularizer, and the field that holds its weight.
+TERMS = {
+    "sd": "lambda_sd",
+    "sd_chi2": "lambda_sd",
+    "adp": "lambda_adp",
+    "adp_chi2": "lambda_adp",
+    "nc": "lambda_nc",
+    "chi2": "lambda_chi2",
+    "weight_cos": "lambda_weight_cos",
+    "noise_only": None,
+}
+NOISE_TERMS = frozenset({"sd", "sd_chi2", "noise_only"})
+_LONG_NAMES = {"sample_diversity": "sd", "negative_correlation": "nc", "weightcos": "weight_cos", "independent": "none"}
+FDL_FIELDS = (
+    *("momentum", "nesterov", "pretrain_epochs", "pretrain_optimizer", "fdl_weight", "similarity_lr"),
+    *("similarity_momentum", "fdl_lr", "fdl_momentum", "head_lr", "head_momentum"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Everything that `fit` needs to know. The defaults never change, since run ids depend on them.
+
+    Attributes:
+        epochs: passes over the data; a last partial batch is left out of each.
+        batch_size: images in a step.
+        lr: Adam's learning rate, or the peak of its cycle. For an `FDLEnsemble`, that of the members' SGD.
+        schedule: "one-cycle", "constant", or "exponential": 1e-5 + lr·exp(−0.03 epoch), and 2e-5 after epoch 220.
+        weight_decay: coupled L2.
+        crop: pixels of padding for random crops; by default an eighth of the image's side.
+        flip: whether to mirror half of the images.
+        seed: draws the order, the augmentation and the noise, each from its own stream.
+        loss: the members' cross-entropies as a "mean" or a "sum", or that of the "ensemble"'s mean prediction.
+        split_batch: give each member of a `BatchEnsemble` its own part of the batch.
+        regularizer: "none", or terms joined by "+": sd, sd_chi2, adp, adp_chi2, nc, chi2, weight_cos; or
+            "noise_only", which passes the noise batch and has no diversity loss.
+        lambda_sd: the weight of sd and sd_chi2. The other `lambda_` fields weigh the terms that they name.
+        adp_alpha: the weight of ADP's entropy; `adp_beta` is that of its diversity.
+        adp_entropy: the classes of that entropy, "all" or "non_true".
+        noise_mode: how noise meets batch norm; see `forward_with_noise`.
+        noise_source: "uniform"; "adversarial", one FGSM step against diversity; or "images", from `fit`'s `noise`.
+        noise_batch: noise images in a step; by default as many as there are images.
+        ortho_init: if positive, this share of the steps trains on the regularizer alone, and the rest without it.
+        pretrain_epochs: FDL's phase 0, before `epochs`. This field and those below apply to an `FDLEnsemble` only.
+        pretrain_optimizer: the members' "sgd", or "adadelta" at rate 1, times 0.7 each epoch.
+        momentum: of the members' SGD. Phases 2 to 4 have `similarity_`, `fdl_` and `head_` rates and momenta.
+        nesterov: for all of FDL's SGDs.
+        similarity_lr: by default `lr`. It follows the schedule; `fdl_lr` and `head_lr` stay constant.
+        fdl_weight: multiplies the losses of phases 2 and 3; 0 gives an ordinary ensemble as the control.
+    """
+
+    epochs: int = 10
+    batch_size: int = 128
+    lr: float = 1e-3
+    schedule: Literal["one-cycle", "constant", "exponential"] = "one-cycle"
+    weight_decay: float = 2e-4
+    crop: int | None = None
+    flip: bool = False
+    seed: int = 0
+    loss: Literal["mean", "sum", "ensemble"] = "mean"
+    split_batch: bool = False
+
+    regularizer: str = "none"
+    lambda_sd: float = 0.5
+    lambda_adp: float = 1.0
+    lambda_nc: float = 1e-5
+    lambda_chi2: float = 0.25
+    lambda_weight_cos: float = 0.5
+    adp_alpha: float = 0.125
+    adp_beta: float = 0.5
+    adp_entropy: Literal["all", "non_true"] = "all"
+    noise_mode: Literal["joint", "separate", "untracked", "frozen"] = "joint"
+    noise_source: Literal["uniform", "adversarial", "images"] = "uniform"
+    noise_batch: int | None = None
+    ortho_init: float = 0.0
+
+    pretrain_epochs: float = 1.0
+    pretrain_optimizer: Literal["sgd", "adadelta"] = "sgd"
+    momentum: float = 0.9
+    nesterov: bool = True
+    similarity_lr: float | None = None
+    similarity_momentum: float = 0.9
+    fdl_lr: float = 1e-4
+    fdl_momentum: float = 0.85
+    head_lr: float = 1e-2
+    head_momentum: float = 0.9
+    fdl_weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name, kind in RECIPE_TYPES.items():
+            object.__setattr__(self, name, value := coerce(name, getattr(self, name), kind))
+            _check_range(name, value)
+        object.__setattr__(self, "regularizer", canonical(self.regularizer))
+        if self.ortho_init and not self.weights.keys() - {"noise_only"}:
+            raise ValueError("ortho_init trains on the regularizer alone, so it needs a regularizer")
+        if self.split_batch and self.weights:
+            raise ValueError("split_batch shows members different images, so it cannot be used with a regularizer")
+        if self.noise_source == "adversarial" and self.regularizer == "noise_only":
+            raise ValueError("adversarial noise needs a diversity to work against: use sd, with lambda_sd=0")
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The regularizer's terms and their weights."""
+        terms = [term for term in self.regularizer.split("+") if term != "none"]
+        return {term: getattr(self, field) if (field := TERMS[term]) else 0.0 for term in terms}
+
+    @property
+    def uses_noise(self) -> bool:
+        return not NOISE_TERMS.isdisjoint(self.weights)
+
+    def rate(self, peak: float, step: int, steps: int, epoch: int) -> float:
+        """The learning rate at `step` of `steps`. One-cycle has the shape of torch's `OneCycleLR`."""
+        if self.schedule == "constant":
+            return peak
+        if self.schedule == "exponential":
+            return 2e-5 if epoch > 220 else 1e-5 + peak * math.exp(-0.03 * epoch)
+        top = max(0.3 * steps - 1, 0)
+        low, distance = (
+            (peak / 25, 1 - step / top) if step < top else (peak / 25e4, (step - top) / max(steps - 1 - top, 1))
+        )
+        return low + (peak - low) * (1 + math.cos(math.pi * distance)) / 2
+
+
+RECIPE_TYPES = get_type_hints(Recipe)
+
+
+def canonical(regularizer: str) -> str:
+    """One spelling for each combination: short names, in a fixed order."""
+    names = [name.strip().lower().replace("-", "_") for name in regularizer.split("+")]
+    names = [_LONG_NAMES.get(name, name) for name in names]
+    for name in names:
+        check_name("regularizer", name, ("none", *TERMS))
+    return "+".join(term for term in TERMS if term in names) or "none"
+
+
+def _check_range(name: str, value: Any) -> None:
+    if not isinstance(value, int | float):
+        return
+    if value < 0 or (value == 0 and name in ("epochs", "batch_size", "lr", "noise_batch")):
+        raise ValueError(f"{name} must {'be positive' if value == 0 else 'not be negative'}, not {value}")
+    if value >= 1 and name.endswith(("momentum", "ortho_init")):
+        raise ValueError(f"{name} must be below 1, not {value}")

@@ -1,0 +1,143 @@
+"""Ways to take the same training step sooner. None of them is part of an experiment."""
+
+import ctypes
+import platform
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from divlib.training.routine import Routine
+
+WARM_UP_STEPS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Speed:
+    """Where and how to compute. A field left at None is chosen for the device.
+
+    Attributes:
+        device: CUDA if there is one, otherwise the CPU.
+        bf16: bfloat16 autocast; on for a GPU that has it.
+        graph: replay each step as a CUDA graph; on for a GPU.
+        batched: run the members in one go (True) or in turn (False), or "measure" both; a GPU measures.
+        compile: pass the loss through `torch.compile`, which takes a minute or more to start. FDL ignores it.
+    """
+
+    device: str | None = None
+    bf16: bool | None = None
+    graph: bool | None = None
+    batched: bool | Literal["measure"] | None = None
+    compile: bool = False
+
+    def resolved(self) -> "Speed":
+        device = pick_device(self.device)
+        cuda = device.type == "cuda"
+        return replace(
+            self,
+            device=str(device),
+            bf16=cuda and torch.cuda.get_device_capability(device)[0] >= 8 if self.bf16 is None else self.bf16,
+            graph=cuda if self.graph is None else self.graph,
+            batched=("measure" if cuda else False) if self.batched is None else self.batched,
+        )
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    kind, _, index = (name or ("cuda" if torch.cuda.is_available() else "cpu")).partition(":")
+    if kind not in ("cpu", "cuda") or not (index or "0").isdigit():
+        raise ValueError(f"the device must be cpu, cuda or cuda:N, not {name!r}")
+    if kind == "cpu":
+        return torch.device("cpu")
+    if int(index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"there is no device {name}: PyTorch sees {torch.cuda.device_count()} CUDA devices")
+    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+
+
+def tune_process() -> None:
+    """Process-wide settings, for the command line and its workers; importing divlib never changes them."""
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise every large tensor is handed back to the kernel when freed, and faulted in again at the next step.
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**30)
+    torch.backends.cudnn.benchmark = True
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The order of a sum depends on the number of threads, and a record should not."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class Stepper:
+    """Takes a routine's steps as fast as `speed` allows. If compiling or capturing fails, it warns and goes on."""
+
+    def __init__(self, routine: Routine, speed: Speed) -> None:
+        self.routine, self.graph = routine, bool(speed.graph)
+        routine.bf16, routine.compiled = bool(speed.bf16), speed.compile
+        self.seen: Counter[Hashable] = Counter()
+        self.replays: dict[Hashable, Callable[..., Tensor]] = {}
+
+    def __call__(self, step: int, images: Tensor, labels: Tensor) -> Tensor:
+        phase, extra = self.routine.plan(step, images)
+        inputs, key = (images, labels, *extra), (phase, images.shape)
+        self.seen[key] += 1
+        if self.graph and key not in self.replays and self.seen[key] > WARM_UP_STEPS:
+            try:
+                self.replays[key] = _capture(lambda *static: self.routine.update(phase, *static), inputs)
+            except Exception as error:  # capture fails in many ways, and has changed no weight when it does
+                _warn("capture the step as a CUDA graph", error)
+                self.graph = False
+        if key in self.replays:
+            return self.replays[key](*inputs)
+        try:
+            return self.routine.update(phase, *inputs)
+        except Exception as error:
+            if not self.routine.compiled:
+                raise
+            _warn("compile the loss", error)
+            self.routine.compiled = False
+            return self.routine.update(phase, *inputs)
+
+    def seconds_per_step(self, images: Tensor, labels: Tensor, repeats: int = 5) -> float:
+        """Times the last step of the routine. It trains the model, so give it a copy."""
+        for count in (WARM_UP_STEPS + 1, repeats):
+            start = time.perf_counter()
+            for _ in range(count):
+                statistics = self(self.routine.steps - 1, images, labels)
+            statistics.cpu()
+        return (time.perf_counter() - start) / repeats
+
+
+def _capture(function: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> Callable[..., Tensor]:
+    if not inputs[0].is_cuda:
+        raise RuntimeError("the model is not on a CUDA device")
+    static = [tensor.clone() for tensor in inputs]
+    graph = torch.cuda.CUDAGraph()
+    # The outer block restores the stream even if the capture ends in an error.
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
+        output = function(*static)
+
+    def replay(*fresh: Tensor) -> Tensor:
+        for target, source in zip(static, fresh, strict=True):
+            target.copy_(source)
+        graph.replay()
+        return output
+
+    return replay
+
+
+def _warn(action: str, error: Exception) -> None:
+    reason = str(error).strip().partition("\n")[0]
+    warnings.warn(f"could not {action}, so it runs plainly: {reason}", stacklevel=2)

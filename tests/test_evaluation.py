@@ -1,0 +1,53 @@
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import log_loss, roc_auc_score
+
+import divlib
+from divlib import metrics
+from divlib.datasets import Split, content_order
+from divlib.training import evaluation
+
+
+@pytest.fixture(scope="module")
+def model(digits):
+    model = divlib.TreeNet(divlib.backbone("resnet8", 10, shape=(1, 8, 8), width=4), 3)
+    divlib.fit(model, digits.train, divlib.Recipe(epochs=2, batch_size=64, lr=2e-2), speed=divlib.Speed(device="cpu"))
+    return model
+
+
+def test_scores_equal_those_of_the_plain_model_with_a_last_partial_batch(model, digits, monkeypatch):
+    monkeypatch.setattr(evaluation, "CHUNK_BYTES", 64 * 48)
+    test, unfamiliar = digits.test[:101], 255 - digits.test.images[:50]
+    scores = divlib.evaluate(model, test, shift=False, ood={"negatives": unfamiliar})
+    row, probs, members = (
+        scores.severity.iloc[0],
+        model.predict_proba(test.images),
+        model(test.images / 255).softmax(-1),
+    )
+    assert row["count"] == sum(row.bin_count) == 101
+    assert row.nll == pytest.approx(log_loss(test.labels, probs), abs=1e-5)
+    assert row.member_accuracy == [metrics.accuracy(p, test.labels) for p in members]
+    assert row.jsd == pytest.approx(metrics.jsd(members), abs=1e-5)
+    assert row.oracle_nll == pytest.approx(metrics.oracle_nll(members, test.labels), abs=1e-5)
+    confidence = torch.cat([probs, model.predict_proba(unfamiliar)]).amax(1)
+    assert scores.ood.auroc[0] == pytest.approx(roc_auc_score([1] * 101 + [0] * 50, confidence), abs=1e-3)
+    assert [sum(h) for h in scores.ood.out_histogram] == [50] * 3
+
+
+def test_slices_follow_content_not_order(model, digits):
+    test = digits.test[:200]
+    first, second = (divlib.evaluate(model, t, shift="sliced") for t in (test, test[torch.arange(200).flip(0)]))
+    pd.testing.assert_frame_equal(first.severity, second.severity)
+    assert first.severity["count"].tolist() == [200] * 6
+    part = test[content_order(test.images)[divlib.CORRUPTIONS.index("fog") :: 19]]
+    expected = metrics.nll(model.predict_proba(divlib.corrupt(part.images, "fog", 4)), part.labels)
+    assert first.corruptions.set_index(["corruption", "severity"]).nll["fog", 4] == pytest.approx(expected, abs=1e-5)
+
+
+def test_ready_made_corruptions_replace_generated_ones_and_the_models_temperature_is_used(model, digits, monkeypatch):
+    monkeypatch.setattr(model, "temperature", 3.0)
+    test = digits.test[:30]
+    table = divlib.evaluate(model, test, corrupted=lambda *_: Split(test.images, test.labels)).to_frame()
+    assert table["count"].tolist() == [30] + [570] * 5
+    assert table.nll_clean_t.tolist() == pytest.approx([metrics.nll(model.predict_proba(test.images), test.labels)] * 6)

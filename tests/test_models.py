@@ -1,0 +1,197 @@
+import copy
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+from torchvision import models
+
+import divlib
+from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, TreeNet, backbone, forward_with_noise
+from divlib.models.members import batch_norms
+
+KINDS = {"deep": DeepEnsemble, "batch": BatchEnsemble, "fdl": FDLEnsemble} | {
+    f"tree{level}": partial(TreeNet, split=level) for level in range(5)
+}
+IMAGES = torch.rand(6, 3, 12, 12, generator=torch.Generator().manual_seed(0))
+
+
+def small(name="resnet14"):
+    return backbone(name, 5, shape=(3, 12, 12), width=4)
+
+
+class Own(nn.Module):
+    """A network as people write them: `view` on its features, dropout, biases, an in-place layer, no batch norm."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.act, self.grouped = nn.Conv2d(3, 4, 3), nn.LeakyReLU(inplace=True), nn.Conv2d(4, 6, 3, groups=2)
+        self.drop, self.hidden, self.out = nn.Dropout(0.1), nn.Linear(384, 8), nn.Linear(8, 5)
+
+    def forward(self, x):
+        x = self.grouped(self.act(self.conv(x)))
+        return self.out(self.hidden(self.drop(x.view(x.size(0), -1))).relu())
+
+
+@pytest.fixture(params=KINDS)
+def model(request):
+    model = KINDS[request.param](small(), 3)
+    model(IMAGES)  # moves the batch norms' statistics
+    return model
+
+
+def test_members_differ_and_probabilities_are_proper(model):
+    logits, probs = model(IMAGES), model.predict_proba(IMAGES)
+    assert logits.shape == (3, 6, 5)
+    assert not torch.allclose(logits[0], logits[1])
+    assert model.training
+    torch.testing.assert_close(probs.sum(1), torch.ones(6))
+    torch.testing.assert_close(model.predict_proba(IMAGES[:1]), probs[:1])
+
+
+def test_folding_changes_nothing_and_leaves_no_batch_norm(model):
+    folded = model.folded()
+    assert not batch_norms(folded)
+    torch.testing.assert_close(folded(IMAGES), model.eval()(IMAGES), atol=1e-5, rtol=1e-4)
+
+
+def test_batched_members_equal_looped_ones(model):
+    twins = [copy.deepcopy(model).double() for _ in range(2)]
+    twins[1].batched = True
+    results = []
+    for twin in twins:
+        (logits := twin(IMAGES.double())).square().sum().backward()
+        results.append((logits, [p.grad for p in twin.parameters()], twin.state_dict()))
+    torch.testing.assert_close(*results)
+
+
+def test_a_loaded_model_predicts_exactly_as_before(model, tmp_path):
+    model.temperature, model.classes = 1.7, tuple("abcdé")
+    divlib.save(model, tmp_path / "m.safetensors")
+    loaded = divlib.load(tmp_path / "m.safetensors")
+    assert torch.equal(loaded.predict_proba(IMAGES), model.predict_proba(IMAGES))
+    assert (type(loaded), loaded.classes) == (type(model), model.classes)
+
+
+def test_own_parameters_are_the_rows_of_member_weights(model):
+    assert model.member_weights().shape == (3, sum(p.numel() for p in model.own_parameters()) / 3)
+
+
+@pytest.mark.parametrize("level", range(5))
+def test_a_treenet_starts_with_the_deep_ensembles_first_member_and_runs_its_trunk_once(level):
+    tree, calls = TreeNet(small(), 3, level, seed=4), []
+    for layer in tree.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.register_forward_hook(lambda *_: calls.append(1))
+    torch.testing.assert_close(tree(IMAGES)[0], DeepEnsemble(small(), 2, seed=4)(IMAGES)[0])
+    shared = [0, 1, 5, 9, 12][level]
+    assert len(calls) == shared + 3 * (13 - shared)
+
+
+def test_batch_ensemble_is_conv_of_x_times_r_times_s():
+    model = BatchEnsemble(nn.Sequential(nn.Conv2d(3, 5, 12), nn.Flatten()), 2, spread=0.5)
+    (layer,) = model.layers().values()
+    for i, logits in enumerate(model(IMAGES)):
+        expected = nn.functional.conv2d(IMAGES * layer.r[i, :, None, None], layer.layer.weight).flatten(1)
+        torch.testing.assert_close(logits, expected * layer.s[i] + layer.bias[i])
+    torch.testing.assert_close(model.forward_split(IMAGES)[1], model(IMAGES)[1, 3:])
+
+
+def test_the_reference_weights_score_as_published(reference_resnet, cifar10):
+    model = DeepEnsemble(small(), 1)
+    model.branches[0] = reference_resnet
+    scores = divlib.evaluate(model, cifar10.test, shift=False)
+    assert scores.to_frame().accuracy[0] == pytest.approx(0.9173, abs=1e-9)
+
+
+@pytest.mark.parametrize(("name", "width", "count"), [("resnet20", 16, 269_722), ("vgg16", 64, 14_724_042)])
+def test_parameter_counts(name, width, count):
+    assert sum(p.numel() for p in backbone(name, 10, width=width).parameters()) == count
+
+
+@pytest.mark.parametrize(
+    ("mode", "updates", "same_logits"),
+    [("joint", 1, False), ("separate", 2, True), ("untracked", 1, True), ("frozen", 1, True)],
+)
+def test_noise_modes(mode, updates, same_logits):
+    model, plain, noise = DeepEnsemble(small(), 2), DeepEnsemble(small(), 2), IMAGES.flip(0) ** 3
+    logits, noise_logits = forward_with_noise(model, IMAGES, mode, noise=noise)
+    (logits.sum() + noise_logits.sum()).backward()
+    assert torch.allclose(logits, plain(IMAGES)) == same_logits
+    ours, theirs = batch_norms(model)[0], batch_norms(plain)[0]
+    assert ours.num_batches_tracked == updates and ours.training and ours.track_running_stats
+    assert torch.equal(ours.running_mean, theirs.running_mean) == (mode in ("untracked", "frozen"))
+    if mode != "joint":
+        torch.testing.assert_close(noise_logits, plain.train(mode != "frozen")(noise))
+
+
+@pytest.mark.parametrize("kind", [DeepEnsemble, BatchEnsemble, FDLEnsemble, partial(TreeNet, split="act")])
+def test_wraps_a_users_network(kind, tmp_path):
+    network = Own()
+    before = copy.deepcopy(network.state_dict())
+    model = kind(network, 3, mean=[0.4], std=[0.2]).eval()
+    torch.testing.assert_close(network.state_dict(), before)
+    torch.testing.assert_close(model.folded()(IMAGES), model(IMAGES))
+    model(IMAGES).sum().backward()
+    divlib.save(model, path := tmp_path / "m.safetensors")
+    with pytest.raises(ValueError, match="your own network"):
+        divlib.load(path)
+    for empty in (Own(), kind(Own(), 3, seed=9)):
+        assert torch.equal(divlib.load(path, model=empty).predict_proba(IMAGES), model.predict_proba(IMAGES))
+
+
+def test_trained_weights_are_kept_and_untrained_ones_redrawn():
+    network = models.ResNet(models.resnet.BasicBlock, [1, 1, 1, 1], num_classes=5)
+    first, second = DeepEnsemble(network, 2).branches
+    assert not torch.equal(first.conv1.weight, second.conv1.weight)
+    network(IMAGES)
+    first, second = DeepEnsemble(network, 2).branches
+    assert torch.equal(first.conv1.weight, network.conv1.weight) and torch.equal(
+        second.bn1.running_mean, network.bn1.running_mean
+    )
+    assert not torch.equal(first.fc.weight, second.fc.weight)
+    torch.testing.assert_close(TreeNet(network, 2, "layer4.0.conv2")(IMAGES), DeepEnsemble(network, 2)(IMAGES))
+
+
+@pytest.mark.parametrize("kind", [BatchEnsemble, partial(TreeNet, split="encoder.layers.encoder_layer_1")])
+def test_wraps_a_transformer(kind):
+    network = models.VisionTransformer(12, 4, num_layers=2, num_heads=2, hidden_dim=8, mlp_dim=8, num_classes=5)
+    model = kind(network, 2).eval()
+    torch.testing.assert_close(model.folded()(IMAGES), model(IMAGES))
+
+
+def test_building_leaves_the_global_generator_alone():
+    network, state = small(), torch.get_rng_state()
+    for kind in KINDS.values():
+        kind(network, 2).folded()
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_damaged_and_foreign_models_are_refused(tmp_path):
+    divlib.save(DeepEnsemble(small(), 2), path := tmp_path / "m.safetensors")
+    with pytest.raises(ValueError, match="another network"):
+        divlib.load(path, model=Own())
+    whole = path.read_bytes()
+    path.write_bytes(whole.replace(rb"\"format\": 1", rb"\"format\": 9"))
+    with pytest.raises(ValueError, match="upgrade divlib"):
+        divlib.load(path)
+    for size in (0, 20, len(whole) - 1):
+        path.write_bytes(whole[:size])
+        with pytest.raises(ValueError, match="truncated"):
+            divlib.load(path)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: backbone("resnet18", 10), "torchvision/resnet18"),
+        (lambda: TreeNet(Own(), 2), "conv, act, grouped"),
+        (lambda: TreeNet(Own(), 2, "hiden"), "did you mean 'hidden'"),
+        (lambda: TreeNet(small(), 2, 5), "0 to 4"),
+        (lambda: DeepEnsemble(small(), 0), "at least 1"),
+        (lambda: DeepEnsemble(small(), 1).predict_proba(IMAGES * 255), r"0\.\.1"),
+    ],
+)
+def test_refuses(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
