@@ -17,6 +17,8 @@ _WANTED = {bool: "true or false", int: "a whole number", float: "a number", str:
 
 def coerce(name: str, value: Any, kind: Any) -> Any:
     """`value` as a `kind`, or a ValueError that names `name`. Handles unions, literals, lists and dicts."""
+    if type(value) is kind and kind in (bool, int, str):
+        return value
     origin, options = get_origin(kind), get_args(kind)
     word = _WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value
     if origin is Literal:
@@ -40,8 +42,8 @@ def coerce(name: str, value: Any, kind: Any) -> Any:
     if kind is dict and isinstance(value, dict | str):
         with suppress(ValueError):
             return dict(value) if isinstance(value, dict) else _pairs(value)
-    if (kind is bool and isinstance(word, bool)) or (kind is str and isinstance(value, str)):
-        return word if kind is bool else value
+    if kind is bool and isinstance(word, bool):
+        return word
     if kind in (int, float) and isinstance(value, str | numbers.Real) and not isinstance(value, bool):
         with suppress(ValueError):
             number = float(value)

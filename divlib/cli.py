@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from divlib.commands import reproduce
+from divlib.commands import book, reproduce
 from divlib.training.speed import tune_process
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)
+app.command(context_settings=book.CONTEXT)(book.book)
 for command in (reproduce.reproduce,):
     app.command()(command)
 

@@ -14,7 +14,9 @@ from divlib.models.members import Backbone, last_layer
 class RankOne(nn.Module):
     """layer(x · r) · s + bias, for a batch that holds each member's images in turn."""
 
-    def __init__(self, layer: nn.Conv2d | nn.Linear, members: int, last: bool, spread: float, random: torch.Generator):
+    def __init__(
+        self, layer: nn.Conv2d | nn.Linear, members: int, last: bool, spread: float, random: torch.Generator
+    ) -> None:
         super().__init__()
         sizes = (layer.in_features, layer.out_features) if isinstance(layer, nn.Linear) else None
         inputs, outputs = sizes or (layer.weight.shape[1] * getattr(layer, "groups", 1), len(layer.weight))

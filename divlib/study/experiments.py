@@ -54,6 +54,8 @@ EXPERIMENTS = {
     "table6": Experiment("Table 1 with NLL and WeightCos", grid(_TABLE_6, ARCHITECTURES), 6),
     "fig5": Experiment("entropy, JSD and oracle NLL", grid(_TABLE_6)),
     "fig6": Experiment("disagreement", grid(_TABLE_6)),
+    "cost": Experiment("parameters and time for a step", grid(["none", "sd"], ARCHITECTURES)),
+    "fdl_shift": Experiment("FDL under shift", _fdl(["resnet20"], "cifar10", [2])),
     "why": Experiment("how the noise meets batch norm", grid(_WHY, ARCHITECTURES)),
     "fdl1": Experiment("FDL on MNIST", _MNIST, 1),
     "fdl2": Experiment("FDL on CIFAR-10", _fdl(_FDL_NETWORKS, "cifar10", (2, 3, 4)), 2),

@@ -33,10 +33,15 @@ def published(row: Row, metric: str, severity: int, table: int | None = None) ->
     return next((tables[number] for number in (table, 6, *tables) if number in tables), None)
 
 
+def fdl_presets() -> pd.DataFrame:
+    """The supplement's Table 4."""
+    return _read("fdl-hyperparameters").drop(columns="table")
+
+
 def fdl_preset(network: str, dataset: str, members: int) -> dict[str, Any]:
     """The row of the supplement's Table 4 that is nearest to these, as fields of a spec."""
-    rows = _read("fdl-hyperparameters").query("architecture == @network")
+    rows = fdl_presets().query("architecture == @network")
     if (rows.dataset == dataset).any():
         rows = rows[rows.dataset == dataset]
     nearest = rows.iloc[int((rows.members - members).abs().argmin())]
-    return {str(k): v for k, v in nearest.drop(["table", "architecture", "dataset", "members"]).dropna().items()}
+    return {str(k): v for k, v in nearest.drop(["architecture", "dataset", "members"]).dropna().items()}

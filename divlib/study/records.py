@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from divlib._files import atomic
+from divlib.datasets.corruptions import FAMILIES
 from divlib.study.published import SOURCES
 from divlib.study.spec import Spec
 
@@ -37,8 +38,8 @@ class Record:
     def value(self, metric: str, severity: int = 0) -> float:
         """One number, or NaN if the run has none such.
 
-        `metric` is a column of "severity"; "member2_accuracy"; an entry of "cost"; "weight_norm" at the end; or
-        "auroc" or "fpr95", optionally with "/SCORE" and "/SET" (by default confidence, on the first OOD set).
+        `metric` is a column of "severity"; "accuracy/FAMILY"; "member2_accuracy"; an entry of "cost"; "weight_norm" at
+        the end; or "auroc" or "fpr95", optionally with "/SCORE" and "/SET" (by default confidence, on the first set).
         """
         name, *choices = metric.split("/")
         levels, ood = self.content["severity"], self.content["ood"]
@@ -52,6 +53,10 @@ class Record:
             return self.content["curve"].get(name, [math.nan])[-1]
         if severity not in levels.get("severity", []):
             return math.nan
+        if choices:
+            table = self.table("corruptions")
+            family = table[(table.severity == severity) & (table.corruption.map(FAMILIES) == choices[0])]
+            return float((family[name] * family["count"]).sum() / family["count"].sum())
         if name.startswith("member"):
             members, number = levels["member_accuracy"][severity], int(name[6:].partition("_")[0])
             return members[number - 1] if number <= len(members) else math.nan

@@ -30,6 +30,9 @@ class Selection:
         """From FIELD=VALUE pairs as people type them."""
         get_profile(profile)
         axes = {name: coerce(name, settings[name], list[kind]) for name, kind in AXES.items() if name in settings}  # type: ignore[valid-type]
+        for name in ("members", "seed"):
+            for value in axes.get(name, []):
+                typed({name: value})
         for name in axes.get("architecture", []):
             check_name("architecture", name, ARCHITECTURES | NETWORKS)
         for name in axes.get("dataset", []):

@@ -11,7 +11,7 @@ from divlib._values import coerce
 from divlib.models import BatchEnsemble, DeepEnsemble, Ensemble, FDLEnsemble, TreeNet, backbone
 from divlib.models.backbones import check_backbone
 from divlib.training.objective import check_feasible
-from divlib.training.recipe import FDL_FIELDS, RECIPE_TYPES, TERMS, Recipe
+from divlib.training.recipe import FDL_FIELDS, RECIPE_TYPES, TERMS, Recipe, check_range
 
 PROTOCOL = 1  # rises when a fix changes what a spec computes, which gives every run a new id
 CLASSES = {"cifar10": 10, "cifar100": 100, "svhn": 10, "mnist": 10, "tinyimagenet": 200, "digits": 10}
@@ -49,13 +49,8 @@ class Spec:
     recipe: Recipe = field(default_factory=Recipe)
 
     def __post_init__(self) -> None:
-        for name, kind in SPEC_TYPES.items():
-            object.__setattr__(self, name, value := coerce(name, getattr(self, name), kind))
-            if isinstance(value, int) and name != "split" and value < 1:
-                raise ValueError(f"{name} must be positive, not {value}")
-        check_backbone(self.backbone)
-        if isinstance(self.split, int) and not 0 <= self.split <= 4:
-            raise ValueError(f"split must be a level from 0 to 4 or a layer's name, not {self.split}")
+        for name, value in typed({name: getattr(self, name) for name in SPEC_TYPES}).items():
+            object.__setattr__(self, name, value)
         if self.corruptions == "official" and self.dataset not in ("cifar10", "cifar100"):
             raise ValueError(f"official corruptions exist for cifar10 and cifar100 only, not for {self.dataset}")
         if self.architecture == "fdl" and self.recipe.weights:
@@ -76,7 +71,7 @@ class Spec:
         return {name: getattr(self, name) for name in SPEC_TYPES} | asdict(self.recipe)
 
     def replace(self, **changes: Any) -> "Spec":
-        return Spec.of(**self.fields() | typed(changes))
+        return Spec.of(**self.fields() | changes)
 
     def meaning(self) -> dict[str, Any]:
         """The fields that bear on the result and are not at their default."""
@@ -136,11 +131,17 @@ _DEFAULTS = Spec().fields()
 
 
 def typed(fields: dict[str, Any]) -> dict[str, Any]:
-    """Check the names of a spec's fields, and give their values the right types."""
-    kinds = SPEC_TYPES | RECIPE_TYPES
-    named = {str(name).strip().replace("-", "_"): value for name, value in fields.items()}
-    for name in named:
+    """Check each of a spec's fields on its own, and give the values their types."""
+    kinds, checked = SPEC_TYPES | RECIPE_TYPES, {}
+    for given, value in fields.items():
+        name = str(given).strip().replace("-", "_")
         if name in ("lambda", "λ"):
             raise ValueError(f"say which λ: {', '.join(field for field in kinds if field.startswith('lambda_'))}")
         check_name("field", name, kinds)
-    return {name: coerce(name, value, kinds[name]) for name, value in named.items()}
+        checked[name] = value = coerce(name, value, kinds[name])
+        check_range(name, value)
+        if name == "backbone":
+            check_backbone(value)
+        if name == "split" and isinstance(value, int) and value > 4:
+            raise ValueError(f"split must be a level from 0 to 4 or a layer's name, not {value}")
+    return checked

@@ -20,6 +20,7 @@ TERMS = {
 }
 NOISE_TERMS = frozenset({"sd", "sd_chi2", "noise_only"})
 _LONG_NAMES = {"sample_diversity": "sd", "negative_correlation": "nc", "weightcos": "weight_cos", "independent": "none"}
+_POSITIVE = ("epochs", "batch_size", "lr", "noise_batch", "members", "width", "stride", "size", "protocol")
 FDL_FIELDS = (
     *("momentum", "nesterov", "pretrain_epochs", "pretrain_optimizer", "fdl_weight", "similarity_lr"),
     *("similarity_momentum", "fdl_lr", "fdl_momentum", "head_lr", "head_momentum"),
@@ -98,7 +99,7 @@ class Recipe:
     def __post_init__(self) -> None:
         for name, kind in RECIPE_TYPES.items():
             object.__setattr__(self, name, value := coerce(name, getattr(self, name), kind))
-            _check_range(name, value)
+            check_range(name, value)
         object.__setattr__(self, "regularizer", canonical(self.regularizer))
         if self.ortho_init and not self.weights.keys() - {"noise_only"}:
             raise ValueError("ortho_init trains on the regularizer alone, so it needs a regularizer")
@@ -142,10 +143,10 @@ def canonical(regularizer: str) -> str:
     return "+".join(term for term in TERMS if term in names) or "none"
 
 
-def _check_range(name: str, value: Any) -> None:
+def check_range(name: str, value: Any) -> None:
     if not isinstance(value, int | float):
         return
-    if value < 0 or (value == 0 and name in ("epochs", "batch_size", "lr", "noise_batch")):
+    if value < 0 or (value == 0 and name in _POSITIVE):
         raise ValueError(f"{name} must {'be positive' if value == 0 else 'not be negative'}, not {value}")
     if value >= 1 and name.endswith(("momentum", "ortho_init")):
         raise ValueError(f"{name} must be below 1, not {value}")

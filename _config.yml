@@ -1,0 +1,26 @@
+# `divlib book` executes the notebooks into a scratch folder, as index and chapters/NAME, and builds that folder.
+title: Does ensemble diversity help?
+author: the divlib developers
+copyright: "2026"
+only_build_toc_files: true
+
+execute:
+  execute_notebooks: "off"
+
+bibtex_bibfiles: [book/references.bib]
+
+launch_buttons:
+  binderhub_url: ""
+
+sphinx:
+  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon, sphinx-mathjax-offline]
+  config:
+    html_static_path: [book/_static]
+    html_css_files: [divlib.css]
+    nb_render_markdown_format: myst
+    numfig: false  # figure numbers in the text are the papers'
+    myst_heading_anchors: 3
+    bibtex_reference_style: author_year
+    autodoc_typehints: none
+    autodoc_preserve_defaults: true
+    napoleon_use_ivar: true

@@ -1,0 +1,24 @@
+format: jb-book
+root: index
+parts:
+  - caption: The papers, run again
+    chapters:
+      - file: chapters/regularizers
+      - file: chapters/architectures
+      - file: chapters/shift
+      - file: chapters/ood
+      - file: chapters/ablations
+      - file: chapters/fdl
+      - file: chapters/why
+      - file: book/errata
+  - caption: Manual
+    chapters:
+      - file: chapters/howto
+      - file: book/commands
+      - file: book/data
+      - file: book/running
+      - file: book/records
+      - file: book/speed
+      - file: book/api
+      - file: book/developing
+      - file: book/references

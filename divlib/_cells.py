@@ -1,0 +1,9 @@
+"""Text that a spreadsheet will not run."""
+
+import re
+
+
+def as_text(value: str) -> str:
+    """Put an apostrophe before anything that a spreadsheet would take for a formula. Plain numbers are left alone."""
+    risky = value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if risky and not re.fullmatch(r"-\d*\.?\d+", value) else value

@@ -1,0 +1,1 @@
+"""Tables, figures, the book and the report on a user's model."""

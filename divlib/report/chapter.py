@@ -1,0 +1,124 @@
+"""What a notebook talks to: its parameters, the records they point to, and the ways to show them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from divlib.report import verdicts
+from divlib.report.explorer import explorer
+from divlib.report.figures import not_run
+from divlib.report.output import Output, picture, prose
+from divlib.report.parameters import Parameters
+from divlib.report.style import method_label, network_label, theme, value_label
+from divlib.report.tables import Column, results_table
+from divlib.study.claims import CLAIMS
+from divlib.study.experiments import get_experiment
+from divlib.study.results import Results, sources
+from divlib.study.rows import Row
+from divlib.study.run import run
+
+PAPER_COLUMNS = [(metric, severity) for metric in ("accuracy", "ece_scaled", "nll_scaled") for severity in (0, 5)]
+_NO_ROWS = "*The parameters leave no row of this experiment.*"
+
+
+class Chapter:
+    """Made from a notebook's globals. Figures show the chosen profile; tables add every other that has records."""
+
+    def __init__(self, namespace: Mapping[str, Any]) -> None:
+        self.parameters = Parameters.in_notebook(namespace)
+        self.selection = self.parameters.selection()
+        self.sources = list(sources(self.selection, Path(self.parameters.records).expanduser(), self.parameters.fresh))
+        self.main = self.sources[0]
+
+    def rows(self, experiment: str) -> list[Row]:
+        """An experiment's rows. With `train`, their missing runs are made first."""
+        rows = self.selection.rows(experiment)
+        for row in filter(self.main.specs, rows if self.parameters.train else []):
+            for spec in (self.selection.spec(row, seed) for seed in self.selection.seeds(row)):
+                if not self.main.store.find(spec):
+                    run(spec, self.main.store)
+                    self.main.forget()
+        return rows
+
+    def table(self, experiment: str, columns: Sequence[Column] = PAPER_COLUMNS) -> Output:
+        if not (rows := self.rows(experiment)):
+            return prose(_NO_ROWS)
+        shown = [s for s in self.sources if s is self.main or any(map(s.runs, rows))]
+        note = " ".join(_provenance(source, rows) for source in shown) + " Means ± standard deviations over seeds."
+        if any("seconds" in metric for metric, _ in columns):
+            runs = [record for source in shown for row in rows for record in source.runs(row).values()]
+            hardware = sorted({record.content["environment"]["hardware"] for record in runs})
+            note += f" Timed on: {'; '.join(hardware)}." if hardware else ""
+        return results_table(experiment, rows, self.sources, columns, get_experiment(experiment).table, note)
+
+    def figure(
+        self, experiment: str, draw: Callable[..., Figure], *args: Any, of: str = "severity", **options: Any
+    ) -> Output:
+        """Draw with a function of `divlib.report.figures`, from the records' table `of`."""
+        if not (rows := self.rows(experiment)):
+            return prose(_NO_ROWS)
+        frame = self.main.frame(rows, of)
+        with theme():
+            if "method" not in frame or frame.empty:
+                return picture(not_run(), _provenance(self.main, rows) + _gaps(self.main, rows))
+            seeds = sorted(
+                set(frame.groupby(["method", "architecture", "dataset", "members", "variant"]).seed.nunique())
+            )
+            count = f" Seeds for each method: {' to '.join(map(str, dict.fromkeys((seeds[0], seeds[-1]))))}."
+            return picture(draw(frame, *args, **options), _provenance(self.main, rows) + count + _gaps(self.main, rows))
+
+    def explorer(self, experiment: str) -> Output:
+        rows = self.rows(experiment)
+        return explorer(rows, self.sources, " ".join(_provenance(source, rows) for source in self.sources))
+
+    def scoreboard(self, chapter: str | None = None) -> Output:
+        """The claims that one chapter tests, or all of them with links to their chapters."""
+        claims = [claim for claim in CLAIMS if chapter in (None, claim.chapter)]
+        note = "CIFAR-10 and five members, unless stated. An effect is the first minus the second, paired by seed."
+        if self.selection.profile == "smoke":
+            note += " The smoke profile illustrates, and supports no verdict."
+        if changes := self.selection.overrides | {k: v for k, v in self.selection.axes.items() if k == "seed"}:
+            note += f" These are not the fixed protocol's verdicts: {_listed(changes)}."
+        return verdicts.scoreboard(claims, self.sources, note, links=chapter is None)
+
+    def tally(self) -> Output:
+        return verdicts.tally(CLAIMS, self.sources)
+
+    def noise_or_diversity(self) -> Output:
+        return verdicts.noise_or_diversity(self.sources)
+
+
+def _provenance(source: Results, rows: list[Row]) -> str:
+    specs = [spec for row in rows for spec in list(source.specs(row).values())[:1]]
+    if not specs:
+        return f"{source.label} profile."
+    sizes = {r.content["spec"]["dataset"]: r.content["data"] for row in rows for r in source.runs(row).values()}
+    data = []
+    for name, subset in dict.fromkeys((spec.dataset, spec.subset) for spec in specs):
+        details = [f"{sizes[name][part]['size']:,} {part}" for part in ("train", "test") if name in sizes]
+        details += ["not the official test set"] * (name == "svhn" and subset == "reduced")
+        data.append(value_label(name) + (f" ({', '.join(details)})" if details else ""))
+    parts = [
+        ", ".join(data),
+        ", ".join(dict.fromkeys(map(network_label, specs))),
+        " or ".join(map(str, sorted({spec.members for spec in specs}))) + " members"
+        if len({s.members for s in specs}) == 1
+        else "",
+        " or ".join(map(str, sorted({spec.recipe.epochs for spec in specs}))) + " epochs",
+        " and ".join(sorted({spec.corruptions for spec in specs})) + " corruptions",
+        _listed({name: value for name, value in source.selection.overrides.items() if name != "epochs"}),
+    ]
+    return f"{source.label} profile: {'; '.join(filter(None, parts))}."
+
+
+def _gaps(source: Results, rows: list[Row]) -> str:
+    missing = sum(not source.runs(row) for row in rows)
+    failed = [method_label(row.method) for row in rows if any(r.diverged for r in source.runs(row).values())]
+    text = f" Not run: {missing} of {len(rows)} rows." if 0 < missing < len(rows) else ""
+    return text + (f" Diverged, and not drawn: seeds of {', '.join(dict.fromkeys(failed))}." if failed else "")
+
+
+def _listed(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in settings.items())

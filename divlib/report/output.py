@@ -1,0 +1,53 @@
+"""What a notebook cell shows. Each output also has a plain text with all of its numbers, which nbval compares."""
+
+import base64
+import inspect
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from divlib.report.style import png, theme
+
+TEMPLATES = Environment(loader=PackageLoader("divlib.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+
+
+@dataclass(frozen=True)
+class Output:
+    mime: str
+    content: str
+    text: str
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {self.mime: self.content, "text/plain": self.text}
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def prose(text: str) -> Output:
+    return Output("text/markdown", text, text)
+
+
+def source(*functions: Callable[..., Any]) -> Output:
+    """The library's own code, so that the book cannot drift from it."""
+    code = "\n\n".join(textwrap.dedent(inspect.getsource(function)) for function in functions)
+    return Output("text/markdown", f"```python\n{code}```", ", ".join(f.__qualname__ for f in functions))
+
+
+def picture(figure: Figure, note: str = "") -> Output:
+    """`note` goes under the figure. The text lists the points of every line that was given an id."""
+    lines = [note]
+    for ax in figure.axes:
+        for line in filter(lambda line: line.get_gid(), ax.lines):
+            x, y = (" ".join(f"{value:.4f}" for value in column) for column in np.array(line.get_xydata()).T)
+            lines.append(f"{ax.get_title()} | {ax.get_xlabel()} | {ax.get_ylabel()} | {line.get_gid()}: {x} / {y}")
+    with theme():
+        if note:
+            figure.supxlabel(wrapped := textwrap.fill(note, 125), fontsize=7.5, color="#555555")
+            figure.set_figheight(figure.get_figheight() + 0.13 * len(wrapped.splitlines()))
+        return Output("image/png", base64.b64encode(png(figure)).decode(), "\n".join(lines).strip() or "figure")

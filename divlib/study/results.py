@@ -1,0 +1,58 @@
+"""The records that a selection points to, in every profile that has some."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import pandas as pd
+
+from divlib.study.records import SHIPPED, Record, Store
+from divlib.study.rows import Row
+from divlib.study.selection import MOST_SEEDS, Selection
+from divlib.study.spec import Spec
+
+
+@dataclass(frozen=True)
+class Results:
+    """One source of numbers: a profile's records, or a user's re-runs of shipped ones. Sources are never mixed."""
+
+    label: str
+    selection: Selection
+    store: Store
+    _records: dict[Row, dict[int, Record]] = field(default_factory=dict, compare=False)
+
+    def specs(self, row: Row) -> dict[int, Spec]:
+        """By seed; none if the row cannot be run, as when it has more members than its regularizer allows."""
+        try:
+            return {seed: self.selection.spec(row, seed) for seed in self.selection.axes.get("seed", range(MOST_SEEDS))}
+        except ValueError:
+            return {}
+
+    def runs(self, row: Row) -> dict[int, Record]:
+        """Every seed that has a record, whether or not the profile plans it."""
+        if row not in self._records:
+            found = {seed: self.store.get(spec) for seed, spec in self.specs(row).items()}
+            self._records[row] = {seed: record for seed, record in found.items() if record}
+        return self._records[row]
+
+    def forget(self) -> None:
+        self._records.clear()
+
+    def frame(self, rows: list[Row], table: str) -> pd.DataFrame:
+        """One of the records' tables, stacked over the finished runs, with the row's fields and the seed."""
+        runs = [(row, seed, record) for row in rows for seed, record in self.runs(row).items() if not record.diverged]
+        frames = [record.table(table).assign(**asdict(row), seed=seed) for row, seed, record in runs]
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def sources(selection: Selection, root: Path, fresh: bool) -> Iterator[Results]:
+    """The chosen profile first, then each other real profile that has records."""
+    others = [] if selection.profile == "smoke" else [p for p in ("cpu", "gpu", "paper") if p != selection.profile]
+    for profile in (selection.profile, *others):
+        own = {path.name for path in (root / profile).glob("*.json")}
+        shipped = set() if fresh else {path.name for path in (SHIPPED / profile).glob("*.json")}
+        chosen = replace(selection, profile=profile)
+        if own or shipped or profile == selection.profile:
+            yield Results(profile, chosen, Store(profile, root, fresh))
+        if own & shipped and root.resolve() != SHIPPED:
+            yield Results(f"{profile}, yours", chosen, Store(profile, root, fresh=True))
