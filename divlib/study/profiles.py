@@ -94,7 +94,7 @@ PROFILES = {
         Profile(
             name="cpu",
             summary="real data, a ResNet-8 with a stride-2 first convolution, a few epochs of one-cycle Adam",
-            settings={"subset": "reduced", "epochs": 3, "lr": 1e-2, "crop": 2},
+            settings={"subset": "reduced", "epochs": 4, "lr": 1e-2, "crop": 2},
             networks=_scaled(width=16, stride=2, vgg_width=8),
             small_set_epochs=6,
             fdl={},
