@@ -127,7 +127,6 @@ class Spec:
 
 
 SPEC_TYPES = {name: kind for name, kind in get_type_hints(Spec).items() if name != "recipe"}
-_DEFAULTS = Spec().fields()
 
 
 def typed(fields: dict[str, Any]) -> dict[str, Any]:
@@ -145,3 +144,6 @@ def typed(fields: dict[str, Any]) -> dict[str, Any]:
         if name == "split" and isinstance(value, int) and value > 4:
             raise ValueError(f"split must be a level from 0 to 4 or a layer's name, not {value}")
     return checked
+
+
+_DEFAULTS = Spec().fields()
