@@ -18,7 +18,6 @@ sphinx:
     html_static_path: [book/_static]
     html_css_files: [divlib.css]
     nb_render_markdown_format: myst
-    numfig: false  # figure numbers in the text are the papers'
     myst_heading_anchors: 3
     bibtex_reference_style: author_year
     autodoc_typehints: none

@@ -1,4 +1,4 @@
-"""Text that a spreadsheet will not run."""
+"""Users' names as text that can be written to a file, and that a spreadsheet will not run."""
 
 import re
 
@@ -7,3 +7,8 @@ def as_text(value: str) -> str:
     """Put an apostrophe before anything that a spreadsheet would take for a formula. Plain numbers are left alone."""
     risky = value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if risky and not re.fullmatch(r"-\d*\.?\d+", value) else value
+
+
+def printable(text: str) -> str:
+    """A file's name need not be valid Unicode."""
+    return text.encode(errors="backslashreplace").decode()

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from divlib.commands import book, reproduce
+from divlib.commands import book, evaluate, predict, reproduce, train
 from divlib.training.speed import tune_process
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command(context_settings=book.CONTEXT)(book.book)
-for command in (reproduce.reproduce,):
+for command in (reproduce.reproduce, train.train, evaluate.evaluate, predict.predict):
     app.command()(command)
 
 

@@ -33,8 +33,8 @@ def check_shape(shape: Sequence[int]) -> Shape:
     return check_channels(shape[0]), *check_size((shape[1], shape[2]))
 
 
-def usual_size(sizes: Sequence[tuple[int, int]]) -> tuple[int, int]:
-    """The median height and width, shrunk in proportion until neither exceeds `DEFAULT_MAX_SIDE`."""
+def usual_size(sizes: Sequence[tuple[int, int]], max_side: int) -> tuple[int, int]:
+    """The median height and width, shrunk in proportion until neither exceeds `max_side`."""
     height, width = (median_low(sides) for sides in zip(*sizes, strict=True))
-    scale = min(1, DEFAULT_MAX_SIDE / max(height, width))
+    scale = min(1, max_side / max(height, width))
     return max(1, round(height * scale)), max(1, round(width * scale))

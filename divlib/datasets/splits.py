@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ class Dataset:
     test: Split
     classes: tuple[str, ...]
     validation: Split | None = None
+    test_files: tuple[Path, ...] = ()  # where each test image came from, if from a file
 
 
 def content_digests(images: Tensor) -> list[bytes]:

@@ -23,41 +23,43 @@ TEST_SHARE = 0.2
 _COPIES = 3  # on disk: as decoded, in content order, and once more when a validation split is held out
 
 
-def load_path(path: Path, size: tuple[int, int] | None, channels: int | None) -> Dataset:
+def load_path(path: Path, size: tuple[int, int] | None, channels: int | None, max_side: int) -> Dataset:
     if path.is_dir():
-        return _from_files(path, list_folder(path), size, channels)
+        return _from_files(path, list_folder(path), size, channels, max_side)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return _from_files(path, list_table(path), size, channels)
+        return _from_files(path, list_table(path), size, channels, max_side)
     if path.suffix.lower() == ".npz":
-        return _from_npz(path, size, channels)
+        return _from_npz(path, size, channels, max_side)
     raise ValueError(f"{path} is not a folder of class folders, a .csv of paths and labels, or an .npz")
 
 
-def _from_files(source: Path, files: list[LabelledFile], size: tuple[int, int] | None, channels: int | None) -> Dataset:
+def _from_files(
+    source: Path, files: list[LabelledFile], size: tuple[int, int] | None, channels: int | None, max_side: int
+) -> Dataset:
     paths, labels, splits = zip(*files, strict=True)
     classes = find_classes(source, labels, splits)
     key = files_key(paths)
-    own = remembered(key, lambda: _own_shape(paths))
+    own = remembered(f"{key} {max_side}", lambda: _own_shape(paths, max_side))
     height, width = size or own[1:]
     shape = (channels or own[0], height, width)
     decoded = (read_image(path, shape) for path in _shown(paths, "Decoding"))
     images = collect(decoded, (len(paths), *shape), lambda: key, keep=True, copies=_COPIES)
-    return _arrange(images, labels, splits, classes, key)
+    return _arrange(images, labels, splits, classes, key, paths)
 
 
-def _own_shape(paths: Sequence[Path]) -> list[int]:
+def _own_shape(paths: Sequence[Path], max_side: int) -> list[int]:
     """Reading every header also finds most unreadable files before the slow decoding starts."""
     sizes, in_colour_mode = zip(*map(read_header, _shown(paths, "Checking")), strict=True)
-    return [3 if any(map(has_colour, compress(paths, in_colour_mode))) else 1, *usual_size(sizes)]
+    return [3 if any(map(has_colour, compress(paths, in_colour_mode))) else 1, *usual_size(sizes, max_side)]
 
 
-def _from_npz(path: Path, size: tuple[int, int] | None, channels: int | None) -> Dataset:
+def _from_npz(path: Path, size: tuple[int, int] | None, channels: int | None, max_side: int) -> Dataset:
     key, parts = files_key([path]), read_npz(path)
     labels = [label for _, names in parts.values() for label in names]
     splits = [split for split, (_, names) in parts.items() for _ in names]
     classes = find_classes(path, labels, splits)
     batches = [batch for images, _ in parts.values() for batch in images.split(64)]
-    height, width = size or usual_size([(batch.shape[2], batch.shape[3]) for batch in batches])
+    height, width = size or usual_size([(batch.shape[2], batch.shape[3]) for batch in batches], max_side)
     channels = channels or (3 if any((batch != batch[:, :1]).any() for batch in batches) else 1)
     shape = (channels, height, width)
     reshaped = (reshape_images(batch, shape) for batch in batches)
@@ -65,7 +67,14 @@ def _from_npz(path: Path, size: tuple[int, int] | None, channels: int | None) ->
     return _arrange(images, labels, splits, classes, key)
 
 
-def _arrange(images: Tensor, labels: Sequence[str], splits: Sequence[str], classes: Sequence[str], key: str) -> Dataset:
+def _arrange(
+    images: Tensor,
+    labels: Sequence[str],
+    splits: Sequence[str],
+    classes: Sequence[str],
+    key: str,
+    paths: Sequence[Path] = (),
+) -> Dataset:
     """Put each split in content order. `key` identifies the images, so that only the first load hashes them."""
     numbers = {name: number for number, name in enumerate(classes)}
     whole = Split(images, torch.tensor([numbers[label] for label in labels]))
@@ -76,7 +85,8 @@ def _arrange(images: Tensor, labels: Sequence[str], splits: Sequence[str], class
         held = leading_share(whole.labels[members["train"]], TEST_SHARE)
         members |= {"train": members["train"][~held], "test": members["train"][held]}
     parts = {name: take(whole, indices, f"{key} {fingerprint(indices)}") for name, indices in members.items()}
-    return Dataset(parts["train"], parts["test"], tuple(classes), parts.get("validation"))
+    test_files = tuple(paths[index] for index in members["test"].tolist()) if paths else ()
+    return Dataset(parts["train"], parts["test"], tuple(classes), parts.get("validation"), test_files)
 
 
 def _shown(paths: Sequence[Path], doing: str) -> Iterator[Path]:

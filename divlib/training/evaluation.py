@@ -20,7 +20,7 @@ from divlib.training.scoring import brief, detection, join, outcomes, summary
 
 SEVERITIES = (1, 2, 3, 4, 5)
 CHUNK_BYTES = 2**25  # images are corrupted and scored this much at a time
-LARGEST_CACHED_BYTES = 2**27
+LARGEST_CACHE_BYTES = 2**32  # for all the corrupted copies of one test set
 SMALL_TEST_SET = 1900
 
 
@@ -95,6 +95,8 @@ def evaluate(
     unfamiliar = _unfamiliar(ood, test)
     predict, order = Predictor(model), content_order(test.images)
     chunk = max(CHUNK_BYTES // test.images[0].nbytes, 1)
+    copies = len(SEVERITIES) * (1 if shift == "sliced" else len(CORRUPTIONS))
+    make = cached_corrupt if copies * test.images.nbytes <= LARGEST_CACHE_BYTES else corrupt
 
     clean = join(outcomes(*predict(test.images[index]), test.labels[index]) for index in order.split(chunk))
     temperature = model.temperature or metrics.fit_temperature(clean["probs"], clean["labels"])
@@ -103,7 +105,7 @@ def evaluate(
         pooled = []
         for number, name in enumerate(CORRUPTIONS):
             index = order[number :: len(CORRUPTIONS)] if shift == "sliced" else order
-            parts = _shifted(test, index.split(chunk), name, severity, corrupted)
+            parts = _shifted(test, index.split(chunk), name, severity, make, corrupted)
             pooled.append(join(outcomes(*predict(part.images), part.labels) for part in parts))
             per_corruption.append({"corruption": name, "severity": severity, **brief(pooled[-1])})
             if progress:
@@ -118,9 +120,13 @@ def evaluate(
 
 
 def _shifted(
-    test: Split, chunks: Iterable[Tensor], name: str, severity: int, ready: Callable[[str, int], Split] | None
+    test: Split,
+    chunks: Iterable[Tensor],
+    name: str,
+    severity: int,
+    make: Callable[..., Tensor],
+    ready: Callable[[str, int], Split] | None,
 ) -> Iterator[Split]:
-    make = cached_corrupt if test.images.nbytes <= LARGEST_CACHED_BYTES else corrupt
     for seed, index in enumerate(chunks):
         if ready:
             yield ready(name, severity)[index]

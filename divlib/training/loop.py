@@ -21,6 +21,7 @@ from divlib.models.ensemble import evaluating
 from divlib.training.batches import Batches
 from divlib.training.checkpoint import Checkpoint, Position
 from divlib.training.fdl import FeatureDifference
+from divlib.training.memory import check_memory
 from divlib.training.objective import check_feasible
 from divlib.training.recipe import Recipe
 from divlib.training.routine import Regularized, Routine
@@ -65,6 +66,7 @@ def fit(
     images, labels = next(batches.epoch(0))
     batches.expect(_check(model, recipe, images))
     pool = _pool(recipe, noise, images)
+    check_memory(model, recipe, images, bool(speed.bf16))
 
     def routine_for(model: Ensemble) -> Routine:
         if isinstance(model, FDLEnsemble):

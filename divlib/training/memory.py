@@ -1,0 +1,54 @@
+"""Refusing, before the first step, a batch that cannot fit in memory."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from divlib.models import Ensemble
+from divlib.models.ensemble import evaluating
+from divlib.training.recipe import Recipe
+
+
+def check_memory(model: Ensemble, recipe: Recipe, images: Tensor, bf16: bool) -> None:
+    """The estimate is a lower bound, so nothing that would have fitted is refused."""
+    count = len(images) + (recipe.noise_batch or len(images)) * recipe.uses_noise
+    each = (
+        _kept_for_backward(model, images[:1] / 255) / (2 if bf16 else 1) / (model.members if recipe.split_batch else 1)
+    )
+    needed, present = count * each + sum(p.nbytes for p in model.parameters()), _capacity(images.device)
+    if needed > present:
+        raise ValueError(
+            f"a step on {len(images)} images of {images.shape[2]}×{images.shape[3]} needs at least "
+            f"{needed / 2**30:,.1f} GiB, and {images.device} has {present / 2**30:,.1f}: "
+            "use a smaller batch_size or size, or fewer members"
+        )
+
+
+def _kept_for_backward(model: Ensemble, image: Tensor) -> int:
+    """The bytes that one more image adds."""
+
+    def kept(images: Tensor) -> int:
+        storages: dict[int, torch.UntypedStorage] = {}
+
+        def keep(tensor: Tensor) -> None:
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+        with torch.enable_grad(), evaluating(model), torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
+            model(images)
+        return sum(storage.nbytes() for storage in storages.values())
+
+    return kept(torch.cat([image, image])) - kept(image)
+
+
+def _capacity(device: torch.device) -> float:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[1]
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))  # a container's limit
+    return min(limits)
