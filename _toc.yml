@@ -13,7 +13,7 @@ parts:
       - file: book/errata
   - caption: Manual
     chapters:
-      - file: chapters/howto
+      - file: book/howto
       - file: book/commands
       - file: book/data
       - file: book/running

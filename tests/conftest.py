@@ -1,6 +1,9 @@
 import os
+import signal
 import subprocess
 import sys
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -19,11 +22,44 @@ def pytest_runtest_setup(item):
         pytest.skip("no CUDA device")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def data_folder(tmp_path_factory):
-    """Keep every test away from the user's own data and caches."""
-    os.environ["DIVLIB_DATA"] = str(folder := tmp_path_factory.mktemp("data"))
-    return folder
+def pytest_configure(config):
+    """Keep every test, and every process that one starts, on one thread and away from the user's data and caches."""
+    folder = tempfile.TemporaryDirectory(prefix="divlib-data-")
+    config.add_cleanup(folder.cleanup)
+    os.environ.update(DIVLIB_DATA=folder.name, OMP_NUM_THREADS="1")
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Run `divlib` in this process and an empty folder; return what it printed, or raise its one-line error."""
+    from divlib.cli import app
+
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        capsys.readouterr()
+        assert not app([str(argument) for argument in arguments], standalone_mode=False)
+        return capsys.readouterr().out
+
+    return call
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Start `divlib` as a process group of its own, which ends with the test."""
+    started = []
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "divlib", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
 
 
 @pytest.fixture(scope="session")

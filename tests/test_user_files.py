@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from divlib._files import data_folder
 from divlib.datasets import (
     as_images,
     as_split,
@@ -363,12 +364,12 @@ def test_small_data_needs_no_data_folder(folder, clean, monkeypatch):
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="asks Linux what is mapped")
-def test_large_data_stays_on_disk_and_is_the_same(folder, clean, data_folder, monkeypatch):
+def test_large_data_stays_on_disk_and_is_the_same(folder, clean, monkeypatch):
     def on_disk(tensor):
         starts = [line.split("-")[0] for line in Path("/proc/self/maps").read_text().splitlines() if cached in line]
         return tensor.data_ptr() in [int(start, 16) for start in starts]
 
-    cached = str(data_folder / "cache")
+    cached = str(data_folder() / "cache")
     expected = [fingerprint(part.images, part.labels) for part in hold_out(load_dataset(folder).train, 0.25)]
     np.savez_compressed(folder / "data.npz", x=PIXELS / 255, y=LABELS)
     monkeypatch.setattr(cache, "MEMORY_LIMIT", 500)

@@ -48,8 +48,8 @@ def predict(
         raise ValueError(
             f"{len(unreadable):,} of {count + len(unreadable):,} images could not be read, and have no row"
         )
-    if file:
-        errors.print(f"wrote {count:,} predictions to {file}")
+    if stream is not sys.stdout:
+        console().print(f"wrote {count:,} predictions to {file}")
 
 
 @contextmanager

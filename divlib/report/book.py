@@ -18,12 +18,13 @@ from divlib.report.parameters import Parameters
 from divlib.study.published import SOURCES
 
 MARKER = ".divlib-book"
+HOW_TO = "book/howto"  # the one notebook without parameters
 
 
 def notebooks() -> dict[str, Path]:
     """Each notebook, by its place in `_toc.yml`."""
     chapters = {f"chapters/{path.stem}": path for path in sorted((SOURCES / "notebooks").glob("*.ipynb"))}
-    return {"index": SOURCES / "book" / "index.ipynb"} | chapters
+    return {"index": SOURCES / "book" / "index.ipynb", HOW_TO: SOURCES / f"{HOW_TO}.ipynb"} | chapters
 
 
 def build(given: Mapping[str, Any], out: Path, announce: Callable[[str], object] = print) -> Path:
@@ -40,7 +41,7 @@ def build(given: Mapping[str, Any], out: Path, announce: Callable[[str], object]
             shutil.copy(SOURCES / name, source)
 
         def make(page: str) -> None:
-            execute(notebooks()[page], source / f"{page}.ipynb", parameters)
+            execute(notebooks()[page], source / f"{page}.ipynb", {} if page == HOW_TO else parameters)
             announce(f"executed {page}")
 
         front, *chapters = notebooks()
@@ -54,11 +55,11 @@ def build(given: Mapping[str, Any], out: Path, announce: Callable[[str], object]
     return out / "index.html"
 
 
-def execute(notebook: Path, target: Path, parameters: Mapping[str, Any]) -> None:
+def execute(notebook: Path, target: Path, parameters: Mapping[str, Any], cwd: Path | None = None) -> None:
     """Run one notebook in this environment's kernel, and hide papermill's injected cell from the page."""
     target.parent.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", "papermill", str(notebook), str(target), "-y", json.dumps(parameters)]
-    result = subprocess.run(command, env=kernel_environment(), capture_output=True, text=True)
+    result = subprocess.run(command, cwd=cwd, env=kernel_environment(), capture_output=True, text=True)
     executed = nbformat.read(target, as_version=4) if target.exists() else nbformat.v4.new_notebook()
     if result.returncode:
         errors = [o for cell in executed.cells for o in cell.get("outputs", []) if o.output_type == "error"]

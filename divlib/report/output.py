@@ -1,10 +1,12 @@
 """What a notebook cell shows. Each output also has a plain text with all of its numbers, which nbval compares."""
 
 import base64
+import html
 import inspect
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,14 @@ def source(*functions: Callable[..., Any]) -> Output:
     """The library's own code, so that the book cannot drift from it."""
     code = "\n\n".join(textwrap.dedent(inspect.getsource(function)) for function in functions)
     return Output("text/markdown", f"```python\n{code}```", ", ".join(f.__qualname__ for f in functions))
+
+
+def embedded(page: Path) -> Output:
+    """A self-contained HTML file, in a frame."""
+    content = html.escape(page.read_text(encoding="utf-8"))
+    return Output(
+        "text/html", f'<iframe title="{page.stem}" width="100%" height="560" srcdoc="{content}"></iframe>', page.name
+    )
 
 
 def picture(figure: Figure, note: str = "") -> Output:

@@ -1,0 +1,85 @@
+"""The measurements. Each runs in a new process, since allocator settings and peak memory belong to the process."""
+
+import os
+import resource
+import sys
+import tempfile
+import time
+from typing import Any
+
+import torch
+
+import divlib
+from benchmarks import peer
+from divlib.datasets import Split
+from divlib.study.profiles import PROFILES
+from divlib.study.rows import Row
+from divlib.training.evaluation import Predictor
+from divlib.training.speed import tune_process
+
+MEMBERS, BATCH = 5, 128
+
+
+def prepare(threads: int, tuned: bool) -> None:
+    torch.set_num_threads(threads)
+    if tuned:
+        tune_process()
+
+
+def train(contender: str, device: str, options: dict[str, Any]) -> float:
+    """Member-images a second for five ResNet-20s, augmentation included."""
+    warm_up, timed = (1, 3) if device == "cpu" else (10, 200 if contender == "divlib" else 40)
+    data = divlib.load_dataset("cifar10").train[: (warm_up + timed) * BATCH]
+    if contender != "divlib":
+        return (
+            MEMBERS * BATCH * timed / peer.training_seconds(contender, data, MEMBERS, BATCH, warm_up, device != "cpu")
+        )
+    stamps = []
+
+    def stamp(done: int, total: int) -> None:
+        if done in (warm_up, total):
+            stamps.append(peer.now())
+
+    model, recipe = divlib.DeepEnsemble(divlib.backbone("resnet20", 10), MEMBERS), divlib.Recipe(epochs=1, flip=True)
+    divlib.fit(model, data, recipe, speed=divlib.Speed(device=device, **options), progress=stamp)
+    return MEMBERS * BATCH * timed / (stamps[1] - stamps[0])
+
+
+@torch.no_grad()
+def predict(contender: str, device: str) -> float:
+    """Member-images a second for the same ensemble."""
+    images = divlib.load_dataset("cifar10").test.images[: 4 * BATCH if device == "cpu" else None]
+    if contender == "divlib":
+        run: Any = Predictor(divlib.DeepEnsemble(divlib.backbone("resnet20", 10), MEMBERS).to(device))
+    else:
+        ensemble = peer.predictor(MEMBERS, device)
+
+        def run(images: torch.Tensor) -> torch.Tensor:
+            return torch.cat([ensemble(batch.to(device) / 255) for batch in images.split(BATCH)]).cpu()
+
+    run(images[:BATCH] if device == "cpu" else images)
+    start = peer.now()
+    run(images)
+    return MEMBERS * len(images) / (peer.now() - start)
+
+
+def corrupt() -> float:
+    """CPU seconds for all 95 corruptions of 1,000 images."""
+    images, start = divlib.load_dataset("cifar10").test.images[:1000], time.process_time()
+    for name in divlib.CORRUPTIONS:
+        for severity in range(1, 6):
+            divlib.corrupt(images, name, severity)
+    return time.process_time() - start
+
+
+def evaluate(device: str, members: int, count: int, shift: bool) -> tuple[float, float]:
+    """The seconds and peak MiB of `divlib.evaluate` for the cpu profile's TreeNet, making its corruptions afresh."""
+    data = divlib.load_dataset("cifar10").train
+    index = torch.arange(count) % len(data)
+    test = Split(data.images[index], data.labels[index])
+    model = PROFILES["cpu"].spec(Row(members=members)).build(10, (3, 32, 32)).to(device)
+    with tempfile.TemporaryDirectory() as os.environ["DIVLIB_DATA"]:
+        start = peer.now()
+        divlib.evaluate(model, test, shift=shift)
+        seconds = peer.now() - start
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -1,0 +1,95 @@
+"""Each fast path against the plain one, as far as a CPU can run it."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+
+import divlib
+from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet, fit
+from divlib.training import memory
+from divlib.training.fdl import FeatureDifference
+from divlib.training.objective import objective
+from divlib.training.routine import Regularized
+
+PLAIN = Speed(device="cpu")
+RECIPE = Recipe(epochs=2, batch_size=32, regularizer="sd+adp")
+EVERYTHING = Recipe(regularizer="sd+adp+nc+chi2+weight_cos")
+
+
+def small():
+    return divlib.backbone("resnet8", 10, shape=(1, 8, 8), width=4)
+
+
+def curve(kind, digits, speed):
+    recipe = replace(RECIPE, regularizer="none") if kind is FDLEnsemble else RECIPE
+    return fit(kind(small(), 3), digits.train[:100], recipe, speed=speed)[
+        ["cross_entropy", "loss", "weight_norm"]
+    ].values
+
+
+@pytest.mark.parametrize("kind", [DeepEnsemble, TreeNet, BatchEnsemble, FDLEnsemble])
+def test_batched_members_and_bf16_train_as_the_plain_path_does(kind, digits):
+    plain = curve(kind, digits, PLAIN)
+    assert curve(kind, digits, replace(PLAIN, batched=True)) == pytest.approx(plain, rel=2e-3)
+    assert curve(kind, digits, replace(PLAIN, bf16=True)) == pytest.approx(plain, rel=0.1)
+
+
+def test_measuring_the_two_forms_does_not_train_the_model(digits):
+    assert curve(TreeNet, digits, replace(PLAIN, batched="measure")) == pytest.approx(
+        curve(TreeNet, digits, PLAIN), rel=2e-3
+    )
+
+
+@pytest.mark.parametrize("kind", [TreeNet, BatchEnsemble])
+def test_the_loss_compiles_without_a_graph_break(kind, digits):
+    torch.compiler.reset()
+    model, batch = kind(small(), 2), digits.train[:16]
+    arguments = (EVERYTHING, "both", batch.images / 255, batch.labels, batch.images.flip(2) / 255)
+    expected = objective(copy.deepcopy(model), *arguments)
+    torch.testing.assert_close(torch.compile(objective, backend="eager", fullgraph=True)(model, *arguments), expected)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("kind", [TreeNet, BatchEnsemble, FDLEnsemble])
+def test_a_step_never_reads_a_tensor_on_the_host(kind, batched):
+    """Tensors on the meta device have no values, so any read raises."""
+    model = kind(small(), 2)
+    model.batched = batched
+    fdl = kind is FDLEnsemble
+    routine = (
+        FeatureDifference(model, Recipe(), 1)
+        if fdl
+        else Regularized(model, replace(EVERYTHING, noise_source="adversarial"), 1, None)
+    )
+    for optimizer in routine.optimizers:
+        optimizer.step = lambda: None  # the fused kernels are torch's own, and have no meta form
+    model.to("meta")
+    images, labels = torch.zeros(4, 1, 8, 8, device="meta"), torch.zeros(4, dtype=torch.int64, device="meta")
+    routine.autocast = lambda: torch.autocast("cpu", enabled=False)
+    assert routine.update((0, 1) if fdl else "both", images, labels, images).is_meta
+
+
+def test_a_failed_capture_warns_and_runs_plainly(digits):
+    with pytest.warns(UserWarning, match="could not capture"):
+        assert (curve(TreeNet, digits, replace(PLAIN, graph=True)) == curve(TreeNet, digits, PLAIN)).all()
+
+
+def test_a_failed_compilation_warns_and_runs_plainly(digits, monkeypatch):
+    def broken(*arguments):
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(torch, "compile", lambda *arguments, **options: broken)
+    with pytest.warns(UserWarning, match="could not compile the loss, so it runs plainly: no compiler"):
+        assert (curve(TreeNet, digits, replace(PLAIN, compile=True)) == curve(TreeNet, digits, PLAIN)).all()
+
+
+def test_a_step_beyond_memory_is_refused_before_training(digits, monkeypatch):
+    monkeypatch.setattr(memory, "_capacity", lambda device: 2**21)
+    model = TreeNet(small(), 3)
+    before = model.member_weights().clone()
+    with pytest.raises(ValueError, match=r"a step on 1000 images of 8×8 needs at least .* smaller batch_size"):
+        fit(model, digits.train, replace(RECIPE, batch_size=1000), speed=PLAIN)
+    assert torch.equal(model.member_weights(), before)
+    assert len(fit(model, digits.train[:16], RECIPE, speed=PLAIN)) == 2

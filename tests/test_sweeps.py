@@ -1,0 +1,91 @@
+"""`divlib reproduce`."""
+
+import os
+import re
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from divlib import Speed
+from divlib.study.records import TABLES, Record, Store
+from divlib.study.run import run
+from divlib.study.selection import Selection
+from divlib.study.sweep import sweep
+
+SETTINGS = {"regularizer": "none,sd", "members": 2, "epochs": 1, "shift": "none"}
+TWO_RUNS = [
+    "reproduce",
+    "fig5",
+    "--profile",
+    "smoke",
+    "--device",
+    "cpu",
+    *(f"--set={k}={v}" for k, v in SETTINGS.items()),
+]
+CPU = Speed(device="cpu")
+
+
+def results(folder):
+    return {p.name: [Record.read(p).content[table] for table in TABLES] for p in Path(folder).glob("smoke/*.json")}
+
+
+def test_a_sweep_makes_what_the_dry_run_lists_and_merges_by_copying(cli):
+    listed = cli(*TWO_RUNS, "--dry-run").splitlines()
+    assert re.fullmatch(r"2 missing, about \d+ min", listed[-1]) and not Path("runs").exists()
+    assert cli(*TWO_RUNS, "--jobs", 2) == "2 finished, 0 missing\n"
+    assert results("runs").keys() == {f"{line.split()[0]}.json" for line in listed[:-1]}
+
+    Path("elsewhere/smoke").mkdir(parents=True)
+    first = next(Path("runs").glob("smoke/*.json"))
+    Path("elsewhere/smoke", first.name).write_bytes(first.read_bytes())
+    assert cli(*TWO_RUNS, "--records", "elsewhere", "--jobs", 1) == "1 finished, 0 missing\n"
+    assert results("elsewhere") == results("runs")
+    assert cli(*TWO_RUNS, "--reevaluate") == "2 finished, 0 missing\n"
+    assert cli(*TWO_RUNS, "--dry-run") == "0 missing\n"
+
+
+def test_a_sweep_goes_on_after_a_diverged_run(cli):
+    assert cli(*TWO_RUNS, "--set", "lambda_sd=1e40", "--jobs", 1) == "1 finished, 1 diverged, 0 missing\n"
+
+
+def test_a_run_that_is_stopped_and_then_killed_ends_as_an_undisturbed_one(tmp_path):
+    (spec,) = Selection.of("smoke", SETTINGS | {"regularizer": "sd", "epochs": 12}).specs(["fig5"])
+    store, killed = Store("smoke", tmp_path / "disturbed"), []
+
+    def stop(stage, done, total):
+        if done == 30:
+            raise KeyboardInterrupt
+
+    def kill(workers, outcome):
+        if workers and not killed and workers[0].progress[0] == "training":
+            killed.append(workers[0].progress[1])
+            os.kill(workers[0].process.pid, signal.SIGKILL)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(spec, store, CPU, progress=stop)
+    assert sweep([spec], store, ["cpu"], CPU, watch=kill).endings == {spec.id: "finished"}
+    assert killed[0] > 30
+    run(spec, Store("smoke", tmp_path / "calm"), CPU)
+    assert results(tmp_path / "disturbed") == results(tmp_path / "calm")
+
+
+def test_minutes_stops_cleanly_with_a_checkpoint(cli):
+    assert cli(*TWO_RUNS, "--set", "epochs=100000", "--jobs", 1, "--minutes", 0.02) == "1 stopped, 2 missing\n"
+    assert len(list(Path("runs/smoke").glob("*.checkpoint"))) == 1
+
+
+def test_two_sweeps_on_one_folder_make_each_run_once(spawn, tmp_path):
+    sweeps, seen = [spawn(*TWO_RUNS, "--set", "epochs=8", "--jobs", 1) for _ in range(2)], set()
+    while any(process.poll() is None for process in sweeps):
+        seen |= {(path.name, path.stat().st_mtime_ns) for path in tmp_path.glob("runs/smoke/*.json")}
+        time.sleep(0.01)
+    assert [process.returncode for process in sweeps] == [0, 0]
+    assert len(seen) == len(results(tmp_path / "runs")) == 2
+
+
+def test_bad_input_is_one_line_without_a_traceback(spawn):
+    process = spawn("reproduce", "tabel1", "--profile", "cpu")
+    (line,) = process.communicate()[1].splitlines()
+    assert process.returncode == 1 and "did you mean 'table1'" in line
