@@ -106,13 +106,13 @@ def test_ortho_init_uses_the_regularizer_alone_and_then_never(train):
     assert curve.loss[1] == curve.cross_entropy[1] and curve.regularizer[1] == 0
 
 
-@pytest.mark.parametrize("weight", [0, 1])
-def test_fdl_equals_algorithm_1_written_plainly(train, weight):
+@pytest.mark.parametrize(("weight", "delay"), [(0, 0), (1, 0), (1, 1)])
+def test_fdl_equals_algorithm_1_written_plainly(train, weight, delay):
     model = FDLEnsemble(small(), 2)
     nets, head = copy.deepcopy(model.branches), torch.nn.Linear(20, 10)
     head.load_state_dict(model.head.state_dict())
     recipe = Recipe(epochs=2, batch_size=100, crop=0, lr=0.05, schedule="constant", fdl_lr=0.01, fdl_weight=weight)
-    fit(model, train, replace(recipe, weight_decay=0.01), speed=CPU)
+    fit(model, train, replace(recipe, weight_decay=0.01, similarity_delay=delay), speed=CPU)
 
     def sgd(module, lr, momentum):
         return torch.optim.SGD(module.parameters(), lr, momentum, weight_decay=0.01, nesterov=True)
@@ -131,8 +131,9 @@ def test_fdl_equals_algorithm_1_written_plainly(train, weight):
     for epoch in range(3):
         for net, optimizer in zip(nets.train(), own, strict=True):
             step(optimizer, F.cross_entropy(net(x), y))
-        if epoch:
+        if epoch > delay:
             step(similarity, weight * (F.cross_entropy(nets[0](x), y) - F.cross_entropy(nets[1](x), y)) ** 2)
+        if epoch:
             seen.clear()
             nets[0](x), nets[1](x)
             step(difference, -weight * sum(F.mse_loss(a, b) for a, b in zip(seen[:7], seen[7:], strict=True)) / 7)

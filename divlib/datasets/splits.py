@@ -33,6 +33,12 @@ class Dataset:
     validation: Split | None = None
     test_files: tuple[Path, ...] = ()  # where each test image came from, if from a file
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """One image's (channels, height, width)."""
+        channels, height, width = self.train.images.shape[1:]
+        return channels, height, width
+
 
 def content_digests(images: Tensor) -> list[bytes]:
     """The SHA-256 of each image's pixel bytes (height, width, channel)."""

@@ -76,7 +76,8 @@ def from_blueprint(blueprint: dict[str, Any], download: bool = True) -> nn.Modul
     if min(classes - 1, width, stride) < 1:
         raise ValueError(f"a backbone needs 2 or more classes and a positive width and stride, not {blueprint}")
     if "/" in name:
-        network = _from_library(*name.split("/", 1), classes, download)
+        library, model = name.split("/", 1)
+        network = _from_library(library, model, classes, download)
     else:
         if name.startswith("resnet"):
             layers = _resnet(shape, width, classes, int(name.removeprefix("resnet")) // 6, stride)

@@ -98,7 +98,9 @@ class BatchEnsemble(Ensemble):
         return [vector for layer in self.layers().values() for vector in (layer.r, layer.s)]
 
     def own_parameters(self) -> list[nn.Parameter]:
-        return self.factors() + [x.bias for x in self.layers().values() if x.own_bias and x.bias is not None]
+        return self.factors() + [
+            x.bias for x in self.layers().values() if x.own_bias and isinstance(x.bias, nn.Parameter)
+        ]
 
     def member_weights(self) -> Tensor:
         return torch.cat(list(self.own_parameters()), dim=1)

@@ -59,7 +59,7 @@ def method_label(method: str) -> str:
 
 def metric_label(metric: str) -> str:
     if member := re.fullmatch(r"member(\d+)_accuracy", metric):
-        return f"network {member[1]}"
+        return f"member {member[1]}"
     return ", ".join(_METRICS.get(part, part.replace("_", " ")) for part in metric.split("/"))
 
 

@@ -26,7 +26,8 @@ def results_table(
     """For each row: a line for the first source, one for each other source with runs, and the published one."""
     headers = [metric_label(m) + ("" if s is None else f", sev. {s}" if s else ", clean") for m, s in columns]
     digits, groups = 4 if rows[0].is_fdl else 3, _groups(rows, sources[0])
-    lines, tidy = [], []
+    lines: list[dict[str, Any]] = []
+    tidy = []
     for row in rows:
         for label, seeds, cells in _lines(row, sources, columns, table):
             texts = [_text(cell, digits) for cell in cells]

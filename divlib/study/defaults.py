@@ -19,8 +19,8 @@ def loading_options(settings: dict[str, Any]) -> dict[str, Any]:
 
 def spec_for(source: str, data: Dataset, settings: dict[str, Any]) -> Spec:
     """Nothing here depends on the machine, so the same command means the same run everywhere."""
-    count, side = len(data.train), min(data.train.images.shape[2:])
-    fields = {"dataset": source, "architecture": "tree", "members": 5, "backbone": BACKBONE} | settings
+    count, side = len(data.train), min(data.shape[1:])
+    fields: dict[str, Any] = {"dataset": source, "architecture": "tree", "members": 5, "backbone": BACKBONE} | settings
     pretrained, fdl = fields["backbone"].startswith("timm/"), fields["architecture"] == "fdl"
     batch_size = settings.get("batch_size", min(max(count // 32, 16), 32 if side > 64 else 128))
     steps, fewest, most = (200, 2, 10) if pretrained else (500, 4, 50)

@@ -9,9 +9,10 @@ from divlib.study.rows import Row, describe_method
 from divlib.study.spec import CLASSES, Spec
 
 # FDL's MNIST routine, from the authors' code.
-_MNIST = {
+_MNIST: dict[str, Any] = {
     **{"batch_size": 256, "crop": 0, "flip": False, "schedule": "constant", "weight_decay": 1e-4, "nesterov": False},
     **{"pretrain_optimizer": "adadelta", "lr": 0.1, "momentum": 0.95, "fdl_lr": 2e-4, "head_lr": 1e-3},
+    "similarity_delay": 1,
 }
 
 
@@ -31,7 +32,7 @@ class Profile:
     def spec(self, row: Row, seed: int = 0, overrides: dict[str, Any] | None = None) -> Spec:
         """Overrides replace the profile's settings, but not the fields that make the row what it is."""
         dataset = "digits" if self.name == "smoke" else row.dataset
-        fields = self.settings | {"dataset": dataset, "members": row.members, "seed": seed}
+        fields: dict[str, Any] = self.settings | {"dataset": dataset, "members": row.members, "seed": seed}
         fields["flip"] = self.name == "paper" or dataset not in ("svhn", "mnist", "digits")
         if dataset in ("cifar100", "svhn"):
             fields["epochs"] = self.small_set_epochs

@@ -152,4 +152,4 @@ def _load(source: str, **options: Any) -> Dataset:
 def _seen(data: Dataset) -> dict[str, Any]:
     splits = {"train": data.train, "validation": data.validation}
     prints = {name: fingerprint(split.images, split.labels) for name, split in splits.items() if split is not None}
-    return {"shape": list(data.train.images.shape[1:]), "classes": list(data.classes), **prints}
+    return {"shape": list(data.shape), "classes": list(data.classes), **prints}

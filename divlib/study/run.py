@@ -54,19 +54,17 @@ def run(
 
 def load_data(spec: Spec) -> tuple[Dataset, dict[str, Tensor], Tensor | None]:
     """The data set, its OOD sets, and the pool of noise images if the recipe draws from one."""
+    source = data_folder() / "imagenet" if spec.dataset == "imagenet" else spec.dataset
     if spec.dataset in CLASSES:
-        data = load_dataset(spec.dataset, subset=spec.subset)
+        data = load_dataset(source, subset=spec.subset)
         names = ["photos"] if spec.dataset == "digits" else [n for n in ("tinyimagenet", "svhn") if n != spec.dataset]
     else:
-        data, names = (
-            load_dataset(data_folder() / "imagenet" if spec.dataset == "imagenet" else spec.dataset, size=spec.size),
-            [],
-        )
-    shape = tuple(data.train.images.shape[1:])
+        data, names = load_dataset(source, size=spec.size, channels=3 if "/" in spec.backbone else None), []
+    shape = data.shape
     return data, {name: load_unlabelled(name, shape, subset=spec.subset) for name in names}, noise_pool(spec, shape)
 
 
-def noise_pool(spec: Spec, shape: tuple[int, ...]) -> Tensor | None:
+def noise_pool(spec: Spec, shape: tuple[int, int, int]) -> Tensor | None:
     if not (spec.recipe.uses_noise and spec.recipe.noise_source == "images"):
         return None
     name = "photos" if spec.dataset == "digits" else "tinyimagenet"
@@ -77,7 +75,7 @@ def _train(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record
     data, ood, pool = load_data(spec)
     if spec.corruptions == "official" and spec.shift != "none":
         load_official_corruption(spec.dataset, "fog", 1)  # a missing file should stop the run now, not after training
-    model = spec.build(len(data.classes), tuple(data.train.images.shape[1:]))
+    model = spec.build(len(data.classes), data.shape)
     model.classes = data.classes
     checkpoint, report = store.own(spec, ".checkpoint"), partial(progress, "training")
     curve, scores, scoring = pd.DataFrame(), {"severity": {}, "corruptions": {}, "ood": {}}, 0.0  # type: ignore[var-annotated]

@@ -91,7 +91,7 @@ class Spec:
     def _unused(self, architecture: str) -> set[str]:
         terms = self.recipe.weights
         used_weights = {TERMS[term] for term in terms}
-        conditions = {
+        conditions: dict[tuple[str, ...], bool] = {
             ("subset",): self.dataset in CLASSES,
             ("size",): self.dataset not in CLASSES,
             ("corruptions",): self.shift != "none",

@@ -40,7 +40,7 @@ class FeatureDifference(Routine):
         return SGD(parameters, self.rate(lr), momentum, weight_decay=decay, nesterov=nesterov, fused=True)
 
     def plan(self, step: int, images: Tensor) -> tuple[tuple[int, ...] | None, list[Tensor]]:
-        """The phase is None while pretraining, and then the pair whose losses are drawn together."""
+        """The phase is None while pretraining, and then the pair, if any, whose losses are drawn together."""
         recipe, epoch = self.recipe, max(step - self.pretraining, 0) // self.per_epoch
         similarity_lr = recipe.lr if recipe.similarity_lr is None else recipe.similarity_lr
         set_rate(self.task, recipe.rate(recipe.lr, step, self.steps, epoch))
@@ -48,6 +48,8 @@ class FeatureDifference(Routine):
         set_rate(self.adadelta, 0.7 ** (step // self.per_epoch))
         if step < self.pretraining:
             return None, []
+        if epoch < recipe.similarity_delay:
+            return (), []
         pair = torch.randperm(self.model.members, generator=stream(recipe.seed, "pair", step))[:2]
         return tuple(sorted(pair.tolist())), []
 
@@ -62,9 +64,10 @@ class FeatureDifference(Routine):
         if pair is None or model.members == 1:
             return statistics(task, task, torch.zeros_like(task), logits, labels)
 
-        with self.autocast():  # phase 2: two members' losses are drawn together
-            first, second = (cross_entropy(model.branches[i](model.prepare(images))[None], labels) for i in pair)
-        descend(self.similarity, weight * (first - second).square())
+        if pair:  # phase 2: two members' losses are drawn together
+            with self.autocast():
+                first, second = (cross_entropy(model.branches[i](model.prepare(images))[None], labels) for i in pair)
+            descend(self.similarity, weight * (first - second).square())
 
         with self.autocast():  # phase 3: the members' features are pushed apart
             difference = feature_difference(model.features(images))

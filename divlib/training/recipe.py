@@ -23,7 +23,7 @@ _LONG_NAMES = {"sample_diversity": "sd", "negative_correlation": "nc", "weightco
 _POSITIVE = ("epochs", "batch_size", "lr", "noise_batch", "members", "width", "stride", "size", "protocol")
 FDL_FIELDS = (
     *("momentum", "nesterov", "pretrain_epochs", "pretrain_optimizer", "fdl_weight", "similarity_lr"),
-    *("similarity_momentum", "fdl_lr", "fdl_momentum", "head_lr", "head_momentum"),
+    *("similarity_delay", "similarity_momentum", "fdl_lr", "fdl_momentum", "head_lr", "head_momentum"),
 )
 
 
@@ -56,6 +56,7 @@ class Recipe:
         momentum: of the members' SGD. Phases 2 to 4 have `similarity_`, `fdl_` and `head_` rates and momenta.
         nesterov: for all of FDL's SGDs.
         similarity_lr: by default `lr`. It follows the schedule; `fdl_lr` and `head_lr` stay constant.
+        similarity_delay: epochs after pretraining in which phase 2 is left out.
         fdl_weight: multiplies the losses of phases 2 and 3; 0 gives an ordinary ensemble as the control.
     """
 
@@ -90,6 +91,7 @@ class Recipe:
     nesterov: bool = True
     similarity_lr: float | None = None
     similarity_momentum: float = 0.9
+    similarity_delay: int = 0
     fdl_lr: float = 1e-4
     fdl_momentum: float = 0.85
     head_lr: float = 1e-2
@@ -111,8 +113,8 @@ class Recipe:
     @property
     def weights(self) -> dict[str, float]:
         """The regularizer's terms and their weights."""
-        terms = [term for term in self.regularizer.split("+") if term != "none"]
-        return {term: getattr(self, field) if (field := TERMS[term]) else 0.0 for term in terms}
+        fields = {term: TERMS[term] for term in self.regularizer.split("+") if term != "none"}
+        return {term: getattr(self, field) if field else 0.0 for term, field in fields.items()}
 
     @property
     def uses_noise(self) -> bool:

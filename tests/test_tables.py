@@ -1,0 +1,51 @@
+"""What the book shows is what the records hold."""
+
+import base64
+import io
+import json
+import re
+import shutil
+import statistics
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from divlib._cells import as_text
+from divlib.report.chapter import Chapter
+from divlib.report.tables import latex
+
+FROZEN = Path(__file__).parent / "references/frozen"
+
+
+def test_a_table_holds_the_records_means_beside_the_published_value():
+    records = [json.loads(path.read_text()) for path in FROZEN.glob("cpu/*.json")]
+    ours = [r["severity"]["accuracy"][5] for r in records if r["spec"]["regularizer"] == "adp"]
+    html = Chapter({"records": str(FROZEN), "fresh": True}).table("table1", [("accuracy", 5)]).content
+    table = pd.read_csv(io.BytesIO(base64.b64decode(re.search(r'table1.csv" href="[^,]*,([^"]*)', html)[1])))
+    means = table.query("method == 'adp' and architecture == 'tree'").set_index("source")["mean"]
+    assert means.to_dict() == pytest.approx({"cpu": statistics.mean(ours), "published": 0.535}, abs=1e-6)
+    assert table.query("source == 'cpu' and architecture == 'batch'").status.eq("not run").all()
+
+
+def test_a_users_rerun_stands_beside_the_shipped_one(tmp_path):
+    shutil.copytree(FROZEN, tmp_path / "runs")
+    lines = Chapter({"records": str(tmp_path / "runs")}).table("fig5", [("accuracy", 0)]).text.splitlines()
+    assert [line.split("|")[2] for line in lines[1:4]] == ["cpu", "cpu, yours", "published"]
+
+
+def test_a_changed_setting_never_shows_the_records_of_another():
+    chapter = Chapter({"records": str(FROZEN), "overrides": {"lr": 0.123}})
+    assert "**21 not run**" in chapter.tally().text and "lr = 0.123" in chapter.scoreboard().text
+
+
+def test_text_stays_text_in_spreadsheets_and_latex():
+    assert [as_text(text) for text in ("=A1", " +1", "@x", "-1-1", "-1.5", "cat")] == [
+        "'=A1",
+        "' +1",
+        "'@x",
+        "'-1-1",
+        "-1.5",
+        "cat",
+    ]
+    assert r"50\% \& \textbackslash{}x\_$\chi^2$" in latex(pd.DataFrame({"a": [r"50% & \x_χ²"]}))
