@@ -20,6 +20,7 @@ sphinx:
     nb_render_markdown_format: myst
     myst_heading_anchors: 3
     bibtex_reference_style: author_year
+    default_role: literal
     autodoc_typehints: none
     autodoc_preserve_defaults: true
     napoleon_use_ivar: true

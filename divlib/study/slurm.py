@@ -11,6 +11,7 @@ from divlib.study.spec import Spec
 from divlib.training import Speed
 from divlib.training.speed import tune_process
 
+FEWEST_MINUTES = 3  # Slurm may warn of the time limit a minute early, and a run that is still starting would die of it
 REQUEUES = 1000  # how often a run may reach its time limit and go on
 
 
@@ -53,7 +54,8 @@ def submit(
     executor = submitit.SlurmExecutor(store.root / "slurm", max_num_timeout=REQUEUES)
     executor.update_parameters(
         job_name="divlib",
-        time=coerce("time", options.pop("time", max(round(minutes or 240), 3)), int),
+        time=max(coerce("time", options.pop("time", round(minutes or 240)), int), FEWEST_MINUTES),
+        signal_delay_s=30,
         array_parallelism=jobs or 256,
         additional_parameters=options,
     )
