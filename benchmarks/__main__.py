@@ -56,6 +56,7 @@ def main(
         training |= {
             f"TorchEnsemble, {name}, with divlib's allocator settings": (True, name, where, {}) for name in peers[:1]
         }
+        training["the processor's arithmetic limit"] = (True, "limit", where, {})
         training["divlib, without its allocator settings"] = (False, "divlib", where, {})
     variants = {"looped": {"batched": False}, "batched": {"batched": True}, "no graph": {"graph": False}} if gpu else {}
     variants |= {"compiled": {"compile": True}} if compile else {}

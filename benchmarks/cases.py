@@ -5,9 +5,11 @@ import resource
 import sys
 import tempfile
 import time
+import timeit
 from typing import Any
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import divlib
 from benchmarks import peer
@@ -28,6 +30,8 @@ def prepare(threads: int, tuned: bool) -> None:
 
 def train(contender: str, device: str, options: dict[str, Any]) -> float:
     """Member-images a second for five ResNet-20s, augmentation included."""
+    if contender == "limit":
+        return arithmetic_limit()
     warm_up, timed = (1, 3) if device == "cpu" else (10, 200 if contender == "divlib" else 40)
     data = divlib.load_dataset("cifar10").train[: (warm_up + timed) * BATCH]
     if contender != "divlib":
@@ -43,6 +47,15 @@ def train(contender: str, device: str, options: dict[str, Any]) -> float:
     model, recipe = divlib.DeepEnsemble(divlib.backbone("resnet20", 10), MEMBERS), divlib.Recipe(epochs=1, flip=True)
     divlib.fit(model, data, recipe, speed=divlib.Speed(device=device, **options), progress=stamp)
     return MEMBERS * BATCH * timed / (stamps[1] - stamps[0])
+
+
+def arithmetic_limit() -> float:
+    """Member-images a second if a step held nothing but its multiplications, at the speed of a large matrix product."""
+    with FlopCounterMode(display=False) as counter:
+        peer.ResNet20()(torch.zeros(2, 3, 32, 32)).sum().backward()
+    matrix, repeats = torch.ones(2048, 2048), 10
+    seconds = timeit.timeit(lambda: matrix @ matrix, setup=lambda: matrix @ matrix, number=repeats) / repeats
+    return 2 * len(matrix) ** 3 / seconds / (counter.get_total_flops() / 2)
 
 
 @torch.no_grad()

@@ -81,7 +81,7 @@ def training_seconds(kind: str, train: Split, members: int, batch: int, warm_up:
 
     loader = TimedLoader(Augmented(train), batch, shuffle=True, num_workers=8 if cuda else 0, pin_memory=cuda)
     loader.warm_up, loader.passes = warm_up, []
-    ensemble = getattr(torchensemble, kind)(ResNet20, members, cuda=cuda)
+    ensemble = getattr(torchensemble, kind)(estimator=ResNet20, n_estimators=members, cuda=cuda)
     ensemble.set_optimizer("Adam", lr=1e-3, weight_decay=2e-4)
     with contextlib.redirect_stdout(io.StringIO()):
         ensemble.fit(loader, epochs=1, save_model=False)
@@ -91,6 +91,6 @@ def training_seconds(kind: str, train: Split, members: int, batch: int, warm_up:
 def predictor(members: int, device: str) -> nn.Module:
     import torchensemble
 
-    ensemble = torchensemble.VotingClassifier(ResNet20, members, cuda=False)
+    ensemble = torchensemble.VotingClassifier(estimator=ResNet20, n_estimators=members, cuda=False)
     ensemble.estimators_.extend(ResNet20() for _ in range(members))
     return ensemble.to(device).eval()
