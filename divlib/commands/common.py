@@ -1,5 +1,6 @@
 """Options and displays that the commands share."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,7 +28,8 @@ def pairs(settings: list[str] | None) -> dict[str, str]:
 
 def console(stderr: bool = False) -> Console:
     """Names from the user's data are printed as they are, never read as markup."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    terminal = (sys.stderr if stderr else sys.stdout).isatty()  # Jupyter sets FORCE_COLOR, which rich takes for one
+    return Console(stderr=stderr, force_terminal=terminal, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def progress_bars(shown: bool = True) -> Progress:
@@ -50,7 +52,9 @@ def meter(label: str) -> Iterator[Callable[[int, int], None]]:
             marks.append((now, done))
         elif bars.disable and done < total and now - marks[-1][0] > min(5 * len(marks), 60):
             left = (now - marks[-1][0]) / (done - marks[-1][1]) * (total - done)
-            bars.console.print(f"{label}: {done / total:.0%}, about {duration(left)} left")
+            bars.console.print(
+                f"{label}: {done / total:.0%}, about {duration(left) if left > 90 else f'{left:.0f} s'} left"
+            )
             marks.append((now, done))
 
     with progress_bars() as bars:

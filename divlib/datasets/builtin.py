@@ -44,7 +44,7 @@ def load_builtin(name: str, subset: str) -> Dataset:
 
 
 def load_unlabelled(name: str, shape: Shape, *, subset: str = "full", split: str = "test") -> Tensor:
-    """One split's images as uint8 (N, *shape), resized and turned grey or colour to match `shape` (C, H, W).
+    """One split's images as uint8, resized and turned grey or colour to match `shape` (C, H, W).
 
     `name` is a built-in set, or "photos" for 500 patches of scikit-learn's sample photographs.
     """

@@ -1,5 +1,6 @@
 """The user's own data as a Dataset that depends on the images and labels alone, not on names or order."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import compress
 from pathlib import Path
@@ -92,4 +93,4 @@ def _arrange(
 def _shown(paths: Sequence[Path], doing: str) -> Iterator[Path]:
     """The paths, behind a progress bar that appears only once they are used, and only in a terminal."""
     console = Console(stderr=True)
-    yield from track(paths, f"{doing} images", console=console, transient=True) if console.is_terminal else paths
+    yield from track(paths, f"{doing} images", console=console, transient=True) if sys.stderr.isatty() else paths

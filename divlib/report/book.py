@@ -81,7 +81,7 @@ def kernel_environment() -> dict[str, str]:
 def _render(source: Path, output: Path) -> None:
     command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", "build", str(source)]
     options = ["--path-output", str(output), "-W", "-n", "--keep-going", "-q"]
-    result = subprocess.run([*command, *options], capture_output=True, text=True)
+    result = subprocess.run([*command, *options], env={**os.environ, "NO_COLOR": "1"}, capture_output=True, text=True)
     if result.returncode:
         problems = [line for line in result.stderr.splitlines() if "WARNING" in line or "ERROR" in line]
         raise ValueError(f"Jupyter Book failed: {'; '.join(problems) or result.stderr[-500:]}")
