@@ -22,5 +22,4 @@ sphinx:
     bibtex_reference_style: author_year
     default_role: literal
     autodoc_typehints: none
-    autodoc_preserve_defaults: true
     napoleon_use_ivar: true

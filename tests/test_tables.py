@@ -14,6 +14,8 @@ import pytest
 from divlib._cells import as_text
 from divlib.report.chapter import Chapter
 from divlib.report.tables import latex
+from divlib.report.verdicts import judge
+from divlib.study.claims import CLAIMS
 
 FROZEN = Path(__file__).parent / "references/frozen"
 
@@ -49,3 +51,18 @@ def test_text_stays_text_in_spreadsheets_and_latex():
         "cat",
     ]
     assert r"50\% \& \textbackslash{}x\_$\chi^2$" in latex(pd.DataFrame({"a": [r"50% & \x_χ²"]}))
+
+
+def test_the_readmes_headline_is_the_books(tmp_path):
+    readme, chapter = (
+        (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8"),
+        Chapter({"records": str(tmp_path)}),
+    )
+    lines = [judge(claim, chapter.sources) for claim in CLAIMS]
+    book = {
+        (x["claim"], x["measure"], x["published"], f"{x['ours']} {x['interval']}".strip(), x["pairs"], x["verdict"])
+        for x in lines
+    }
+    table = readme.partition("## Results")[2].partition("## Limits")[0]
+    quoted = [tuple(line.strip("| ").split(" | ")) for line in table.splitlines() if line.startswith("| ")][1:]
+    assert quoted and set(quoted) <= book and chapter.tally().text in readme

@@ -56,7 +56,7 @@ def _describe(project: Project, data: Dataset, speed: Speed) -> str:
     kind = "grey" if channels == 1 else "colour"
     return (
         f"{len(data.classes)} classes; {len(data.train):,} images to train on, {len(data.validation or ()):,} to "
-        f"calibrate on and {len(data.test):,} to test on, read as {height}×{width} {kind}\n"
+        f"calibrate on and {len(data.test):,} to test on\nread as {height}×{width} {kind}; "
         f"{spec.architecture} ensemble of {spec.members} {spec.backbone}, regularizer {spec.recipe.regularizer}, "
         f"{spec.recipe.epochs} epochs, on {speed.device}"
     )

@@ -34,7 +34,7 @@ def as_images(images: Any) -> Tensor:
 
 
 def as_split(images: Any, labels: Any) -> Split:
-    """Images in any form that `as_images` takes, with one integer label in 0..K-1 for each."""
+    """Images in any of the forms on the Data page, with one integer label in 0..K-1 for each."""
     pixels, numbers = as_images(images), _as_array(labels, "labels")
     if numbers.shape not in {(len(pixels),), (len(pixels), 1)}:
         raise ValueError(f"{len(pixels):,} images need one label each, but the labels have shape {numbers.shape}")

@@ -21,7 +21,7 @@ def load_dataset(
     """A built-in data set, downloaded on first use, or your own.
 
     Args:
-        name_or_path: One of `DATASETS`, a folder with one subfolder per class, a CSV of paths and labels, or an .npz.
+        name_or_path: A built-in name, a folder with one subfolder per class, a CSV of paths and labels, or an .npz.
             If your data has no test split, a fifth of each class is held out as one.
         subset: "reduced" takes fixed parts of CIFAR-100, SVHN and Tiny ImageNet, and leaves other data whole.
         size: A side or (height, width) to resize to. By default the images' median size.

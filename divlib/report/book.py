@@ -68,7 +68,21 @@ def execute(notebook: Path, target: Path, parameters: Mapping[str, Any], cwd: Pa
     for cell in executed.cells:
         if "injected-parameters" in cell.metadata.get("tags", []):
             cell.metadata.tags.append("remove-cell")
+        if cell.get("outputs"):
+            cell.outputs = _joined(cell.outputs)
     nbformat.write(executed, target)
+
+
+def _joined(outputs: list[Any]) -> list[Any]:
+    """A kernel sends printed text in pieces, which may end in the middle of a line."""
+    joined: list[Any] = []
+    for output in outputs:
+        same = [other for other in joined if output.output_type == "stream" and other.get("name") == output.name]
+        if same:
+            same[0].text += output.text
+        else:
+            joined.append(output)
+    return joined
 
 
 def kernel_environment() -> dict[str, str]:

@@ -18,6 +18,7 @@ from divlib.study.experiments import get_experiment
 from divlib.study.results import Results, sources
 from divlib.study.rows import Row
 from divlib.study.run import run
+from divlib.study.spec import Spec
 
 PAPER_COLUMNS = [(metric, severity) for metric in ("accuracy", "ece_scaled", "nll_scaled") for severity in (0, 5)]
 _NO_ROWS = "*The parameters leave no row of this experiment.*"
@@ -106,11 +107,16 @@ def _provenance(source: Results, rows: list[Row]) -> str:
         " or ".join(map(str, sorted({spec.members for spec in specs}))) + " members"
         if len({s.members for s in specs}) == 1
         else "",
-        " or ".join(map(str, sorted({spec.recipe.epochs for spec in specs}))) + " epochs",
+        " or ".join(dict.fromkeys(map(_epochs, sorted(specs, key=lambda spec: spec.recipe.epochs)))) + " epochs",
         " and ".join(sorted({spec.corruptions for spec in specs})) + " corruptions",
         _listed({name: value for name, value in source.selection.overrides.items() if name != "epochs"}),
     ]
     return f"{source.label} profile: {'; '.join(filter(None, parts))}."
+
+
+def _epochs(spec: Spec) -> str:
+    recipe = spec.recipe
+    return f"{recipe.pretrain_epochs:g} + " * (spec.architecture == "fdl") + str(recipe.epochs)
 
 
 def _gaps(source: Results, rows: list[Row]) -> str:

@@ -16,7 +16,7 @@ _AXES = {"split": "split level", "filters": "filters in all"}
 def panels(frame: pd.DataFrame, *free: str) -> list[tuple[str, pd.DataFrame]]:
     """The frame cut by every field of a row but the method and `free`, so that no line mixes two settings."""
     keys = [key for key in ("dataset", "architecture", "variant", "members") if key not in free]
-    named = [key for key in keys if key == "architecture" or frame[key].nunique() > 1]
+    named = [key for key in keys if key == "architecture" or key in frame.attrs["varied"]]
     groups = [part for _, part in frame.groupby(keys, sort=False)]
     return [(", ".join(value_label(part[key].tolist()[0]) for key in named), part) for part in groups]
 
@@ -43,6 +43,10 @@ def curves(
                 ax.fill_between(
                     values.mean().index, values.min(), values.max(), color=look(str(method))[0], alpha=0.18, lw=0
                 )
+                if len(values) == 1:
+                    ax.vlines(
+                        values.mean().index, values.min(), values.max(), color=look(str(method))[0], lw=6, alpha=0.18
+                    )
             ax.set(
                 title=title,
                 xlabel=_AXES.get(x, x),
@@ -97,7 +101,7 @@ def reliability(frame: pd.DataFrame, fewest: int = 20) -> Figure:
                 )
                 kept = count.sum(0) >= fewest
                 _line(ax, str(method), *((count * v).sum(0)[kept] / count.sum(0)[kept] for v in values))
-            ax.set(title=f"{title}: {view}", xlabel="confidence")
+            ax.set(title=f"{title}\n{view}", xlabel="confidence")
         row[0].set_ylabel("accuracy")
     legend(figure)
     return figure
@@ -118,7 +122,7 @@ def detection(frame: pd.DataFrame) -> Figure:
             tpr, fpr = (np.pad(share[:, ::-1].cumsum(1), ((0, 0), (1, 0))) for share in shares)
             roc.plot(fpr.T, tpr.T, color=look(str(method))[0], lw=0.5, alpha=0.35)
             _line(roc, str(method), fpr.mean(0), tpr.mean(0), markers=False)
-        known.set(title=f"{title}: test images", xlabel="confidence", ylabel="share of images")
+        known.set(title=f"{title}\ntest images", xlabel="confidence", ylabel="share of images")
         unknown.set(title=metric_label(name), xlabel="confidence")
         roc.set(title="ROC curve", xlabel="false positive rate", ylabel="true positive rate")
     legend(figure)

@@ -39,6 +39,7 @@ _METRICS = {
     "auroc": "AUROC",
     "fpr95": "FPR at 95% TPR",
     "seconds_per_step": "wall seconds a step",
+    "training_cpu_seconds": "CPU seconds",
     "cpu_seconds_per_step": "CPU seconds a step",
     "tinyimagenet": "Tiny ImageNet",
     "svhn": "SVHN",
@@ -83,12 +84,12 @@ def network_label(spec: Spec) -> str:
 
 
 def number(value: float, digits: int = 3, sign: bool = False) -> str:
-    """As the papers print them: no leading zero, and a real minus sign."""
+    """As the papers print them: no leading zero, and a real minus sign, which a value that rounds to 0 keeps."""
     if math.isnan(value):
         return "–"
     if abs(value) >= 1000:
         return f"{value:,.0f}"
-    text = f"{round(value, digits) + 0.0:{'+' if sign else ''}.{digits}f}"
+    text = f"{round(value, 12) + 0.0:{'+' if sign else ''}.{digits}f}"
     return re.sub(r"^([+-]?)0\.", r"\1.", text).replace("-", "−")
 
 

@@ -116,6 +116,7 @@ def _lines(
 def _text(cell: dict[str, Any], digits: int) -> str:
     if cell["status"] in ("not run", "not possible", "diverged"):
         return cell["status"]
+    digits = 0 if cell["mean"] >= 100 else digits
     spread = "" if pd.isna(cell["std"]) or cell["mean"] >= 1000 else f" ± {number(cell['std'], digits)}"
     return number(cell["mean"], digits) + spread
 

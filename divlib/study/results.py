@@ -39,10 +39,15 @@ class Results:
         self._records.clear()
 
     def frame(self, rows: list[Row], table: str) -> pd.DataFrame:
-        """One of the records' tables, stacked over the finished runs, with the row's fields and the seed."""
+        """One of the records' tables, stacked over the finished runs, with the row's fields and the seed.
+
+        `attrs["varied"]` lists the fields in which the rows differ, whether or not they have been run.
+        """
         runs = [(row, seed, record) for row in rows for seed, record in self.runs(row).items() if not record.diverged]
         frames = [record.table(table).assign(**asdict(row), seed=seed) for row, seed, record in runs]
-        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+        stacked = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+        stacked.attrs["varied"] = [key for key in asdict(Row()) if len({getattr(row, key) for row in rows}) > 1]
+        return stacked
 
 
 def sources(selection: Selection, root: Path, fresh: bool) -> Iterator[Results]:
