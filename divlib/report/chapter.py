@@ -111,7 +111,7 @@ def _provenance(source: Results, rows: list[Row]) -> str:
         " and ".join(sorted({spec.corruptions for spec in specs})) + " corruptions",
         _listed({name: value for name, value in source.selection.overrides.items() if name != "epochs"}),
     ]
-    return f"{source.label} profile: {'; '.join(filter(None, parts))}."
+    return f"{source.label} profile: {'; '.join(filter(None, parts))}.".replace("; 1 epochs", "; 1 epoch")
 
 
 def _epochs(spec: Spec) -> str:

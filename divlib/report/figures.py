@@ -83,6 +83,7 @@ def families(frame: pd.DataFrame, severity: int = 5) -> Figure:
         for family, ax in zip(names, row, strict=True):
             _points(ax, part, means[means.family == family], "accuracy")
             ax.set(title=family, xlabel="accuracy")
+            ax.locator_params("x", nbins=2)
         row[0].set_ylabel(title)
     return figure
 
@@ -155,8 +156,10 @@ def _points(ax: Axes, everything: pd.DataFrame, runs: pd.DataFrame, metric: str)
     methods = list(dict.fromkeys(everything.method))
     for place, method in enumerate(methods):
         values, (colour, marker) = runs[runs.method == method][metric], look(method)
-        ax.plot(values, [place] * len(values), marker, color=colour, ms=5, alpha=0.75, gid=method)
-        ax.plot(values.mean(), place, "|", color="black", ms=11)
+        ax.plot(
+            values, [place] * len(values), marker, color=colour, ms=9 if marker == "*" else 5, alpha=0.75, gid=method
+        )
+        ax.plot(values.mean(), place, "|", color="black", ms=13, zorder=1.8)
     ax.set_yticks(range(len(methods)), map(method_label, methods))
     ax.set_ylim(len(methods) - 0.5, -0.5)
     ax.locator_params("x", nbins=4)

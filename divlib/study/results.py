@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -44,10 +45,19 @@ class Results:
         `attrs["varied"]` lists the fields in which the rows differ, whether or not they have been run.
         """
         runs = [(row, seed, record) for row in rows for seed, record in self.runs(row).items() if not record.diverged]
-        frames = [record.table(table).assign(**asdict(row), seed=seed) for row, seed, record in runs]
+        frames = [record.table(table).assign(**_as_run(row, record), seed=seed) for row, seed, record in runs]
         stacked = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
         stacked.attrs["varied"] = [key for key in asdict(Row()) if len({getattr(row, key) for row in rows}) > 1]
         return stacked
+
+
+def _as_run(row: Row, record: Record) -> dict[str, Any]:
+    """A row's fields, naming the data and the network that the profile put in place of the paper's."""
+    spec = record.content["spec"]
+    return asdict(row) | {
+        "dataset": spec["dataset"],
+        "architecture": spec["backbone"] if row.is_fdl else row.architecture,
+    }
 
 
 def sources(selection: Selection, root: Path, fresh: bool) -> Iterator[Results]:

@@ -64,9 +64,8 @@ def fit(
     device = torch.device(str(speed.device))
     batches = Batches(train, recipe.batch_size, recipe.seed, device)
     images, labels = next(batches.epoch(0))
-    batches.expect(_check(model, recipe, images))
+    batches.expect(_check(model, recipe, images, speed))
     pool = _pool(recipe, noise, images)
-    check_memory(model, recipe, images, bool(speed.bf16))
 
     def routine_for(model: Ensemble) -> Routine:
         if isinstance(model, FDLEnsemble):
@@ -152,8 +151,10 @@ def _clocks() -> tuple[float, float]:
     return time.perf_counter(), time.process_time()
 
 
-def _check(model: Ensemble, recipe: Recipe, images: Tensor) -> int:
+def _check(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int:
     """Move the model to the images, refuse what cannot work, and return the number of classes."""
+    if isinstance(model, Ensemble):
+        check_memory(model, recipe, images, bool(speed.bf16))
     classes = count_classes(model, images)
     if isinstance(model, FDLEnsemble) and recipe.weights:
         raise ValueError(f"an FDLEnsemble has its own losses, so it cannot take the regularizer {recipe.regularizer}")

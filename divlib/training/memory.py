@@ -17,7 +17,7 @@ def check_memory(model: Ensemble, recipe: Recipe, images: Tensor, bf16: bool) ->
     """The estimate is a lower bound, so nothing that would have fitted is refused."""
     count = len(images) + (recipe.noise_batch or len(images)) * recipe.uses_noise
     each = (
-        _kept_for_backward(model, images[:1] / 255) / (2 if bf16 else 1) / (model.members if recipe.split_batch else 1)
+        _kept_for_backward(model, images.shape[1:]) / (2 if bf16 else 1) / (model.members if recipe.split_batch else 1)
     )
     needed, present = count * each + sum(p.nbytes for p in model.parameters()), _capacity(images.device)
     if needed > present:
@@ -28,20 +28,24 @@ def check_memory(model: Ensemble, recipe: Recipe, images: Tensor, bf16: bool) ->
         )
 
 
-def _kept_for_backward(model: Ensemble, image: Tensor) -> int:
-    """The bytes that one more image adds."""
+def _kept_for_backward(model: Ensemble, shape: torch.Size) -> int:
+    """The bytes that one more image adds. It is counted on the meta device, which computes and stores nothing."""
+    state = {name: tensor.to("meta") for name, tensor in (*model.named_parameters(), *model.named_buffers())}
 
-    def kept(images: Tensor) -> int:
+    def kept(count: int) -> int:
         storages: dict[int, torch.UntypedStorage] = {}
 
         def keep(tensor: Tensor) -> None:
-            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+            storages[id(tensor.untyped_storage())] = tensor.untyped_storage()
 
         with torch.enable_grad(), evaluating(model), torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
-            model(images)
+            torch.func.functional_call(model, state, torch.empty(count, *shape, device="meta"))
         return sum(storage.nbytes() for storage in storages.values())
 
-    return kept(torch.cat([image, image])) - kept(image)
+    try:
+        return kept(2) - kept(1)
+    except Exception:  # the user's network may need real values, and then goes unchecked
+        return 0
 
 
 def _capacity(device: torch.device) -> float:
