@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -33,9 +35,8 @@ def test_the_front_page_judges_every_claim(book):
 
 
 def test_every_page_works_offline_on_a_dark_phone(book, browser):
-    page, faults = browser.new_page(viewport={"width": 390, "height": 800}, color_scheme="dark", offline=True), []
-    page.on("request", lambda r: r.url.startswith(("file:", "data:", "about:")) or faults.append(r.url))
-    page.on("requestfailed", lambda request: faults.append(request.url))
+    page, requested = browser.new_page(viewport={"width": 390, "height": 800}, color_scheme="dark", offline=True), set()
+    page.on("request", lambda request: requested.add(urlsplit(request.url)))
     formulas = 0
     for path in [book / "index.html", *book.glob("chapters/*.html"), *book.glob("book/*.html")]:
         page.goto(path.as_uri())
@@ -45,7 +46,9 @@ def test_every_page_works_offline_on_a_dark_phone(book, browser):
             path.name
         )
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, path.name
-    assert formulas > 50 and faults == []
+    assert formulas > 50
+    assert {url.scheme for url in requested} - {"data", "about"} == {"file"}
+    assert [url for url in requested if url.scheme == "file" and not Path(unquote(url.path)).is_file()] == []
 
 
 def test_the_explorer_responds_with_the_records_numbers(book, browser, tmp_path):
