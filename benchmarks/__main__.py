@@ -56,7 +56,8 @@ def main(
         training |= {
             f"TorchEnsemble, {name}, with divlib's allocator settings": (True, name, where, {}) for name in peers[:1]
         }
-        training["the processor's arithmetic limit"] = (True, "limit", where, {})
+        training["the arithmetic limit of direct convolution"] = (True, "limit", where, {})
+        training["divlib, without its kernels"] = (True, "divlib", where, {"kernels": False})
         training["divlib, without its allocator settings"] = (False, "divlib", where, {})
     variants = {"looped": {"batched": False}, "batched": {"batched": True}, "no graph": {"graph": False}} if gpu else {}
     variants |= {"compiled": {"compile": True}} if compile else {}

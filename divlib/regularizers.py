@@ -75,7 +75,8 @@ def feature_difference(features: Sequence[Tensor]) -> Tensor:
     if isinstance(features, Tensor) or not features or any(f.ndim < 2 or len(f) < 2 for f in features):
         raise ValueError("features must be a list with one (members, batch, ...) tensor per layer, and members >= 2")
     layers = [_like(f, f) for f in features]
-    return torch.stack([(f - f.mean(0)).square().mean() * 2 * len(f) / (len(f) - 1) for f in layers]).mean()
+    variances = [F.mse_loss(f, (f.sum(0) / len(f)).expand_as(f)) * len(f) / (len(f) - 1) for f in layers]
+    return 2 * torch.stack(variances).mean()
 
 
 def _log_volume(vectors: Tensor) -> Tensor:

@@ -93,3 +93,10 @@ def test_a_step_beyond_memory_is_refused_before_training(digits, monkeypatch):
         fit(model, digits.train, replace(RECIPE, batch_size=1000), speed=PLAIN)
     assert torch.equal(model.member_weights(), before)
     assert len(fit(model, digits.train[:16], RECIPE, speed=PLAIN)) == 2
+
+
+def test_the_fdl_control_equals_the_routine_with_vanishing_losses(digits):
+    models = [FDLEnsemble(small(), 3) for _ in range(2)]
+    for model, weight in zip(models, (0, 1e-20), strict=True):
+        fit(model, digits.train[:100], Recipe(epochs=2, batch_size=32, fdl_weight=weight), speed=PLAIN)
+    torch.testing.assert_close(*(model.state_dict() for model in models), rtol=0, atol=1e-12)

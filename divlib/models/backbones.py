@@ -26,7 +26,9 @@ class Normalize(nn.Module):
         self.register_buffer("std", torch.tensor(std).float().view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
+        # Broadcasting over three channels is slow when they come last, so spread them over a whole image first.
+        blank = torch.zeros_like(images[:1])
+        return (images - (blank + self.mean)) / (blank + self.std)
 
 
 class Block(nn.Module):

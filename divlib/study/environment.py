@@ -16,15 +16,16 @@ import PIL
 import torch
 
 import divlib
-from divlib.training import Speed
+from divlib.training import Speed, kernels
 
 
 def environment(speed: Speed) -> dict[str, Any]:
     versions = {module.__name__: str(module.__version__) for module in (divlib, torch, numpy, PIL, cv2)}
+    paths = {"bf16": speed.bf16, "graph": speed.graph, "batched": speed.batched, "compile": speed.compile}
     return {
         "hardware": hardware(torch.device(str(speed.device))),
         "threads": torch.get_num_threads(),
-        "speed": {"bf16": speed.bf16, "graph": speed.graph, "batched": speed.batched, "compile": speed.compile},
+        "speed": paths | {"kernels": speed.device == "cpu" and kernels.available()},
         "versions": {"python": platform.python_version(), **versions},
         "commit": _commit(),
         "date": datetime.now(UTC).date().isoformat(),

@@ -14,6 +14,7 @@ from divlib._names import check_name
 from divlib.datasets import Split, as_images, content_order
 from divlib.datasets.corruptions import CORRUPTIONS, cached_corrupt, corrupt
 from divlib.models import Ensemble
+from divlib.training import kernels
 from divlib.training.batches import check_labels, collect
 from divlib.training.loop import Diverged, count_classes
 from divlib.training.scoring import brief, detection, join, outcomes, summary
@@ -58,7 +59,8 @@ class Predictor:
         """The members' probabilities and the ensemble's, with no temperature: float64, on the CPU."""
         device = self.model.device
         size = max((2**21 if device.type == "cuda" else 2**17) // math.prod(images.shape[2:]), 4)
-        logits = torch.cat([self.network(batch.to(device) / 255) for batch in images.split(size)], 1).cpu().double()
+        with kernels.substituted(self.model):
+            logits = torch.cat([self.network(batch.to(device) / 255) for batch in images.split(size)], 1).cpu().double()
         if not logits.isfinite().all():
             raise Diverged("the model's outputs are not finite: its training diverged")
         return logits.softmax(-1), self.model.combine(logits)

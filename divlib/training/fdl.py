@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import final
 
 import torch
@@ -64,12 +65,13 @@ class FeatureDifference(Routine):
         if pair is None or model.members == 1:
             return statistics(task, task, torch.zeros_like(task), logits, labels)
 
+        needed = nullcontext if weight else torch.no_grad  # the control's gradients are zero
         if pair:  # phase 2: two members' losses are drawn together
-            with self.autocast():
+            with self.autocast(), needed():
                 first, second = (cross_entropy(model.branches[i](model.prepare(images))[None], labels) for i in pair)
             descend(self.similarity, weight * (first - second).square())
 
-        with self.autocast():  # phase 3: the members' features are pushed apart
+        with self.autocast(), needed():  # phase 3: the members' features are pushed apart
             difference = feature_difference(model.features(images))
         descend(self.difference, -weight * difference)
 
@@ -83,7 +85,8 @@ class FeatureDifference(Routine):
 def descend(optimizer: Optimizer, loss: Tensor) -> None:
     """One step. Parameters that the loss does not reach still get their weight decay and momentum."""
     optimizer.zero_grad()
-    loss.backward()
+    if loss.requires_grad:
+        loss.backward()
     for parameter in optimizer.param_groups[0]["params"]:
         if parameter.grad is None:
             parameter.grad = torch.zeros_like(parameter)

@@ -6,13 +6,14 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from divlib.training import kernels
 from divlib.training.routine import Routine
 
 WARM_UP_STEPS = 3
@@ -102,12 +103,16 @@ class Stepper:
         if key in self.replays:
             return self.replays[key](*inputs)
         try:
-            return self.routine.update(phase, *inputs)
+            return self._update(phase, inputs)
         except Exception as error:
             if not self.routine.compiled:
                 raise
             _warn("compile the loss", error)
             self.routine.compiled = False
+            return self._update(phase, inputs)
+
+    def _update(self, phase: Hashable, inputs: tuple[Tensor, ...]) -> Tensor:
+        with nullcontext() if self.routine.compiled else kernels.substituted(self.routine.model):
             return self.routine.update(phase, *inputs)
 
     def seconds_per_step(self, images: Tensor, labels: Tensor, repeats: int = 5) -> float:

@@ -1,0 +1,171 @@
+"""The CPU kernels against PyTorch's own convolution in float64."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+import divlib
+from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet, fit
+from divlib.training import kernels
+from divlib.training.evaluation import Predictor
+from divlib.training.kernels import compiler, convolution
+from divlib.training.objective import adversarial, objective
+
+needs_kernels = pytest.mark.skipif(not kernels.available(), reason="needs Linux, AVX2 and a C compiler")
+CPU = Speed(device="cpu")
+
+
+def normal(*shape, dtype=torch.float32):
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)), dtype=dtype)
+    return values.contiguous(memory_format=torch.channels_last) if len(shape) == 4 else values
+
+
+def error(ours, exact):
+    return ((ours - exact).abs().max() / exact.abs().max()).item()
+
+
+def network():
+    return divlib.backbone("resnet8", 10, shape=(1, 8, 8), width=8)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The names of the C functions that have been called."""
+    names, call = [], convolution._call
+    monkeypatch.setattr(convolution, "_call", lambda name, *rest: (names.append(name), call(name, *rest)))
+    return names
+
+
+@needs_kernels
+@given(
+    images=st.integers(1, 7),
+    size=st.tuples(st.integers(1, 19), st.integers(1, 19)),
+    inputs=st.sampled_from([8, 16, 24, 64]),
+    outputs=st.sampled_from([8, 16, 40]),
+    stride=st.sampled_from([1, 2]),
+    threads=st.integers(1, 3),
+    wanted=st.sampled_from([(0, 1, 2), (0,), (1,)]),
+    weight_format=st.sampled_from([torch.channels_last, torch.contiguous_format]),
+)
+@example(50, (32, 32), 16, 16, 1, 2, (0, 1, 2), torch.channels_last)
+@example(131, (4, 4), 128, 128, 1, 1, (0, 1, 2), torch.channels_last)
+def test_outputs_and_gradients_equal_torchs(images, size, inputs, outputs, stride, threads, wanted, weight_format):
+    weight = normal(outputs, inputs, 3, 3).contiguous(memory_format=weight_format)
+    tensors, before = (normal(images, inputs, *size), weight, normal(outputs)), torch.get_num_threads()
+
+    def results(conv2d, dtype):
+        leaves = [tensor.to(dtype, copy=True).requires_grad_(i in wanted) for i, tensor in enumerate(tensors)]
+        y = conv2d(*leaves, stride, 1)
+        return y, *torch.autograd.grad(y, [leaves[i] for i in wanted], normal(*y.shape).to(dtype).contiguous())
+
+    torch.set_num_threads(threads)
+    try:
+        ours, again = results(convolution.conv2d, torch.float32), results(convolution.conv2d, torch.float32)
+    finally:
+        torch.set_num_threads(before)
+    assert "_Convolution" in ours[0].grad_fn.next_functions[0][0].name()
+    for value, repeated, exact in zip(ours, again, results(F.conv2d, torch.float64), strict=True):
+        assert value.shape == exact.shape and error(value, exact) < 2e-5
+        assert torch.equal(value, repeated)
+
+
+@needs_kernels
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_image_that_is_not_finite_spoils_no_other(stride):
+    x, weight = normal(5, 8, 7, 9), normal(8, 8, 3, 3)
+    x[2] = torch.nan
+    y = convolution.conv2d(x.requires_grad_(), weight, None, stride, 1)
+    for tensor in (y, *torch.autograd.grad(y, x, y.detach())):
+        assert tensor.isfinite().flatten(1).all(1).tolist() == [True, True, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("x", "weight", "options"),
+    [
+        (normal(2, 3, 6, 6), normal(8, 3, 3, 3), {}),
+        (normal(2, 8, 6, 6), normal(12, 8, 3, 3), {}),
+        (normal(2, 8, 6, 6), normal(136, 8, 3, 3), {}),
+        (normal(2, 8, 6, 6), normal(8, 8, 3, 1), {}),
+        (normal(2, 8, 6, 6), normal(8, 8, 3, 3), {"padding": (1, 0)}),
+        (normal(2, 8, 6, 6), normal(8, 8, 3, 3), {"padding": "same"}),
+        (normal(2, 8, 6, 6), normal(8, 8, 3, 3), {"stride": (2, 1)}),
+        (normal(2, 8, 6, 6), normal(8, 8, 3, 3), {"stride": 3}),
+        (normal(2, 8, 6, 6), normal(8, 8, 3, 3), {"dilation": 2}),
+        (normal(2, 16, 6, 6), normal(8, 8, 3, 3), {"groups": 2}),
+        (normal(2, 8, 6, 6).contiguous(), normal(8, 8, 3, 3), {}),
+        (normal(2, 8, 6, 6)[:, :, ::2], normal(8, 8, 3, 3), {}),
+        (normal(2, 8, 6, 6).double(), normal(8, 8, 3, 3).double(), {}),
+        (normal(0, 8, 6, 6), normal(8, 8, 3, 3), {}),
+        (normal(8, 6, 6), normal(8, 8, 3, 3), {}),
+    ],
+)
+def test_other_convolutions_are_left_to_torch(x, weight, options, calls):
+    options = {"padding": 1} | options
+    assert torch.equal(convolution.conv2d(x, weight, **options), F.conv2d(x, weight, **options))
+    assert not calls
+
+
+@needs_kernels
+@pytest.mark.parametrize("kind", [DeepEnsemble, TreeNet, BatchEnsemble])
+def test_a_steps_gradients_equal_those_in_float64(kind, digits, calls):
+    model, batch, recipe = kind(network(), 3), digits.train[:16], Recipe(regularizer="sd+adp")
+    exact, images, noise = copy.deepcopy(model).double(), batch.images / 255, normal(16, 1, 8, 8).sigmoid()
+    with kernels.substituted(model):
+        objective(model, recipe, "both", images, batch.labels, noise)[0].backward()
+        moved = adversarial(model, recipe, images, noise)
+    objective(exact, recipe, "both", images.double(), batch.labels, noise.double())[0].backward()
+    ours, theirs = (torch.cat([p.grad.flatten() for p in m.parameters()]) for m in (model, exact))
+    assert error(ours, theirs) < 1e-4
+    assert ((moved - adversarial(exact, recipe, images.double(), noise.double())).abs() < 1e-6).float().mean() > 0.99
+    assert set(calls) == {"convolve", "convolve_back"}
+
+
+@needs_kernels
+@pytest.mark.parametrize("kind", [DeepEnsemble, TreeNet, BatchEnsemble, FDLEnsemble])
+def test_training_and_scoring_agree_with_the_kernels_switched_off(kind, digits, calls, monkeypatch):
+    def outcome():
+        model = kind(network(), 2)
+        curve = fit(model, digits.train[:64], Recipe(epochs=2, batch_size=32, lr=1e-3), speed=CPU)
+        trained = len(calls)
+        return curve.loss.tolist(), Predictor(model)(digits.test.images[:50])[1], trained
+
+    losses, probs, trained = outcome()
+    assert 0 < trained < len(calls)
+    calls.clear()
+    monkeypatch.setenv("DIVLIB_KERNELS", "0")
+    plain_losses, plain_probs, _ = outcome()
+    assert not calls
+    assert losses == pytest.approx(plain_losses, rel=1e-4)
+    torch.testing.assert_close(probs, plain_probs, atol=1e-3, rtol=0)
+
+
+def test_a_hand_written_network_keeps_its_layout(digits, calls):
+    layers = [torch.nn.Conv2d(1, 8, 8), torch.nn.Conv2d(8, 8, 3, padding=1), torch.nn.Flatten(), torch.nn.Linear(8, 10)]
+    fit(DeepEnsemble(torch.nn.Sequential(*layers), 2), digits.train[:32], Recipe(epochs=1), speed=CPU)
+    assert not calls
+
+
+@pytest.fixture
+def uncompiled():
+    compiler.library.cache_clear()
+    yield
+    compiler.library.cache_clear()
+
+
+@pytest.mark.filterwarnings("error")
+def test_without_a_compiler_training_goes_on_quietly(digits, calls, uncompiled, monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    assert len(fit(TreeNet(network(), 2), digits.train[:32], Recipe(epochs=1), speed=CPU)) == 1
+    assert not calls
+
+
+@needs_kernels
+def test_a_failing_compiler_gives_one_warning(digits, calls, uncompiled, monkeypatch):
+    monkeypatch.setenv("CC", "cc --no-such-flag")
+    with pytest.warns(UserWarning, match="could not compile the CPU kernels.*no-such-flag") as warnings:
+        assert len(fit(TreeNet(network(), 2), digits.train[:64], Recipe(epochs=2), speed=CPU)) == 2
+    assert len(warnings) == 1 and not calls
