@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: book test lint bench references
+.PHONY: book test lint bench references headline
 
 book: .venv/installed
 	$(BIN)/divlib book $(ARGS)
@@ -20,6 +20,9 @@ bench: .venv/installed-bench
 
 references: .venv/installed-test
 	$(BIN)/python tests/references/update.py
+
+headline: .venv/installed
+	$(BIN)/python tests/references/headline.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -13,6 +13,7 @@ import pytest
 
 from divlib._cells import as_text
 from divlib.report.chapter import Chapter
+from divlib.report.style import method_label
 from divlib.report.tables import latex
 from divlib.report.verdicts import judge
 from divlib.study.claims import CLAIMS
@@ -34,6 +35,25 @@ def test_a_users_rerun_stands_beside_the_shipped_one(tmp_path):
     shutil.copytree(FROZEN, tmp_path / "runs")
     lines = Chapter({"records": str(tmp_path / "runs")}).table("fig5", [("accuracy", 0)]).text.splitlines()
     assert [line.split("|")[2] for line in lines[1:4]] == ["cpu", "cpu, yours", "published"]
+
+
+def test_times_from_different_kernels_or_machines_are_never_mixed(tmp_path):
+    shutil.copytree(FROZEN, tmp_path / "runs")
+    kept = []
+    for path in (tmp_path / "runs/cpu").glob("*.json"):
+        record = json.loads(path.read_text())
+        spec = record["spec"]
+        if spec["regularizer"] == "adp":
+            record["environment"]["hardware"] = "another"
+        elif spec["regularizer"] == "sd" and spec["seed"] == 0:
+            record["environment"]["speed"]["kernels"] = True
+        elif spec["regularizer"] == "sd":
+            kept.append(record["cost"]["training_cpu_seconds"])
+        path.write_text(json.dumps(record))
+    table = Chapter({"records": str(tmp_path / "runs"), "fresh": True}).table("fig5", [("training_cpu_seconds", None)])
+    cells = {line.split("|")[1]: line.split("|")[-1] for line in table.text.splitlines() if "|cpu|" in line}
+    assert cells[method_label("sd")].split()[0] == f"{statistics.mean(kept):.0f}"
+    assert cells["ADP"] == "timed elsewhere" and "with PyTorch's kernels (cpu)" in table.text
 
 
 def test_a_changed_setting_never_shows_the_records_of_another():

@@ -49,9 +49,8 @@ class Chapter:
         shown = [s for s in self.sources if s is self.main or any(map(s.runs, rows))]
         note = " ".join(_provenance(source, rows) for source in shown) + " Means ± standard deviations over seeds."
         if any("seconds" in metric for metric, _ in columns):
-            runs = [record for source in shown for row in rows for record in source.runs(row).values()]
-            hardware = sorted({record.content["environment"]["hardware"] for record in runs})
-            note += f" Timed on: {'; '.join(hardware)}." if hardware else ""
+            setups = [f"{setup} ({source.label})" for source in shown if (setup := source.usual_setup(rows))]
+            note += f" Times are from the runs on {'; '.join(setups)}." if setups else ""
         return results_table(experiment, rows, self.sources, columns, get_experiment(experiment).table, note)
 
     def figure(

@@ -29,7 +29,7 @@ def results_table(
     lines: list[dict[str, Any]] = []
     tidy = []
     for row in rows:
-        for label, seeds, cells in _lines(row, sources, columns, table):
+        for label, seeds, cells in _lines(row, rows, sources, columns, table):
             texts = [_text(cell, digits) for cell in cells]
             lines.append({"group": groups[row], "method": row.method, "source": label, "seeds": seeds, "cells": texts})
             for (metric, severity), cell in zip(columns, cells, strict=True):
@@ -92,7 +92,7 @@ def latex(frame: pd.DataFrame) -> str:
 
 
 def _lines(
-    row: Row, sources: Sequence[Results], columns: Sequence[Column], table: int | None
+    row: Row, rows: list[Row], sources: Sequence[Results], columns: Sequence[Column], table: int | None
 ) -> Iterator[tuple[str, str, list[dict[str, Any]]]]:
     for source in sources:
         runs = source.runs(row).values()
@@ -103,18 +103,23 @@ def _lines(
         seeds = (
             f"{len(finished)} + {len(runs) - len(finished)} diverged" if len(finished) < len(runs) else len(runs) or ""
         )
-        values = [
-            pd.Series([r.value(metric, severity or 0) for r in finished], dtype=float) for metric, severity in columns
-        ]
-        yield source.label, str(seeds), [{"mean": v.mean(), "std": v.std(), "status": status} for v in values]
-    cells = [published(row, metric, severity or 0, table) for metric, severity in columns]
-    if any(cells):
+        cells = []
+        for metric, severity in columns:
+            setup = source.usual_setup(rows) if "seconds" in metric else None
+            values = pd.Series(
+                [r.value(metric, severity or 0) for r in finished if setup in (None, r.setup)], dtype=float
+            )
+            state = "timed elsewhere" if finished and values.empty else status
+            cells.append({"mean": values.mean(), "std": values.std(), "status": state})
+        yield source.label, str(seeds), cells
+    printed = [published(row, metric, severity or 0, table) for metric, severity in columns]
+    if any(printed):
         blank = {"mean": float("nan"), "std": float("nan"), "status": "not reported"}
-        yield "published", "" if row.is_fdl else "3", [{key: (cell or blank)[key] for key in blank} for cell in cells]
+        yield "published", "" if row.is_fdl else "3", [{key: (cell or blank)[key] for key in blank} for cell in printed]
 
 
 def _text(cell: dict[str, Any], digits: int) -> str:
-    if cell["status"] in ("not run", "not possible", "diverged"):
+    if cell["status"] in ("not run", "not possible", "diverged", "timed elsewhere"):
         return cell["status"]
     digits = 0 if cell["mean"] >= 100 else digits
     spread = "" if pd.isna(cell["std"]) or cell["mean"] >= 1000 else f" ± {number(cell['std'], digits)}"

@@ -31,6 +31,13 @@ class Record:
     def diverged(self) -> bool:
         return self.content["status"] == "diverged"
 
+    @property
+    def setup(self) -> str:
+        """The hardware and kernels. Times compare only between runs that share them."""
+        environment = self.content["environment"]
+        kernels = "divlib's" if environment["speed"].get("kernels") else "PyTorch's"
+        return f"{environment['hardware']} with {kernels} kernels"
+
     def table(self, name: str) -> pd.DataFrame:
         """One of "severity", "corruptions", "ood" and "curve"."""
         return pd.DataFrame(self.content[name])

@@ -1,5 +1,6 @@
 """The records that a selection points to, in every profile that has some."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -35,6 +36,11 @@ class Results:
             found = {seed: self.store.get(spec) for seed, spec in self.specs(row).items()}
             self._records[row] = {seed: record for seed, record in found.items() if record}
         return self._records[row]
+
+    def usual_setup(self, rows: list[Row]) -> str | None:
+        """The setup on which the most of these rows have a run."""
+        counts = Counter(setup for row in rows for setup in sorted({run.setup for run in self.runs(row).values()}))
+        return max(counts, key=counts.__getitem__, default=None)
 
     def forget(self) -> None:
         self._records.clear()
