@@ -51,3 +51,9 @@ def test_ready_made_corruptions_replace_generated_ones_and_the_models_temperatur
     table = divlib.evaluate(model, test, corrupted=lambda *_: Split(test.images, test.labels)).to_frame()
     assert table["count"].tolist() == [30] + [570] * 5
     assert table.nll_clean_t.tolist() == pytest.approx([metrics.nll(model.predict_proba(test.images), test.labels)] * 6)
+
+
+@pytest.mark.parametrize("function", [divlib.fit, divlib.evaluate])
+def test_a_bare_network_is_refused_with_the_remedy(function, digits):
+    with pytest.raises(ValueError, match=r"not a Linear: wrap it, as in DeepEnsemble\(network\)"):
+        function(torch.nn.Linear(64, 10), digits.test)

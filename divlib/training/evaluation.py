@@ -16,7 +16,7 @@ from divlib.datasets.corruptions import CORRUPTIONS, cached_corrupt, corrupt
 from divlib.models import Ensemble
 from divlib.training import kernels
 from divlib.training.batches import check_labels, collect
-from divlib.training.loop import Diverged, count_classes
+from divlib.training.loop import Diverged, check_ensemble, count_classes
 from divlib.training.scoring import brief, detection, join, outcomes, summary
 
 SEVERITIES = (1, 2, 3, 4, 5)
@@ -86,6 +86,7 @@ def evaluate(
         corrupted: returns ready-made images for (corruption, severity), in place of generated ones.
         progress: called with (sets done, sets).
     """
+    check_ensemble(model)
     test = collect(test)
     if shift is True:
         shift = "sliced" if len(test) >= SMALL_TEST_SET else "full"

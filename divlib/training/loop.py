@@ -153,8 +153,8 @@ def _clocks() -> tuple[float, float]:
 
 def _check(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int:
     """Move the model to the images, refuse what cannot work, and return the number of classes."""
-    if isinstance(model, Ensemble):
-        check_memory(model, recipe, images, bool(speed.bf16))
+    check_ensemble(model)
+    check_memory(model, recipe, images, bool(speed.bf16))
     classes = count_classes(model, images)
     if isinstance(model, FDLEnsemble) and recipe.weights:
         raise ValueError(f"an FDLEnsemble has its own losses, so it cannot take the regularizer {recipe.regularizer}")
@@ -164,9 +164,12 @@ def _check(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int
     return classes
 
 
-def count_classes(model: Ensemble, images: Tensor) -> int:
+def check_ensemble(model: object) -> None:
     if not isinstance(model, Ensemble):
         raise ValueError(f"expected an ensemble, not a {type(model).__name__}: wrap it, as in DeepEnsemble(network)")
+
+
+def count_classes(model: Ensemble, images: Tensor) -> int:
     try:
         with torch.no_grad(), evaluating(model.to(images.device)):
             logits = model(images[:2] / 255)
