@@ -50,7 +50,8 @@ def scoreboard(claims: Sequence[Claim], sources: Sequence[Results], note: str, l
 
 def tally(claims: Sequence[Claim], sources: Sequence[Results]) -> Output:
     counts = Counter(judge(claim, sources)["verdict"] for claim in claims)
-    parts = [f"**{counts[verdict]} {verdict}**" for verdict in ("supported", "contradicted", "inconclusive", "not run")]
+    shown = ["supported", "contradicted", "inconclusive"] + ["not run"] * ("not run" in counts)
+    parts = [f"**{counts[verdict]} {verdict}**" for verdict in shown]
     return prose(f"Of {len(claims)} claims: {', '.join(parts[:-1])} and {parts[-1]}.")
 
 
