@@ -38,7 +38,8 @@ def train(contender: str, device: str, options: dict[str, Any]) -> float:
         return (
             MEMBERS * BATCH * timed / peer.training_seconds(contender, data, MEMBERS, BATCH, warm_up, device != "cpu")
         )
-    os.environ["DIVLIB_KERNELS"] = str(int(options.pop("kernels", True)))
+    if not options.pop("kernels", True):
+        os.environ["DIVLIB_KERNELS"] = "0"
     stamps = []
 
     def stamp(done: int, total: int) -> None:

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
+from references.headline import README, table_lines
 
 from divlib._cells import as_text
+from divlib.report import figures
 from divlib.report.chapter import Chapter
 from divlib.report.style import method_label
 from divlib.report.tables import latex
-from divlib.report.verdicts import judge
-from divlib.study.claims import CLAIMS
 
 FROZEN = Path(__file__).parent / "references/frozen"
 
@@ -37,7 +38,24 @@ def test_a_users_rerun_stands_beside_the_shipped_one(tmp_path):
     assert [line.split("|")[2] for line in lines[1:4]] == ["cpu", "cpu, yours", "published"]
 
 
-def test_times_from_different_kernels_or_machines_are_never_mixed(tmp_path):
+def test_a_figure_shows_each_profile_that_has_records_on_its_own_axes():
+    def draw(profile):
+        chapter = Chapter({"profile": profile, "records": str(FROZEN), "fresh": True})
+        output = chapter.figure("fig5", figures.dots, [("accuracy", 5)])
+        return output.text, Image.open(io.BytesIO(base64.b64decode(output.content)))
+
+    (text, alone), (both_text, both) = draw("cpu"), draw("gpu")
+    assert both_text.startswith("gpu profile") and both_text.endswith(text)
+    assert both.height > alone.height and both.tobytes().endswith(alone.tobytes())
+
+
+def test_one_of_a_thing_is_singular():
+    chapter = Chapter({"records": str(FROZEN), "members": 1, "epochs": 1, "regularizers": "none"})
+    assert "; 1 member; 1 epoch;" in chapter.table("fig5").text
+
+
+@pytest.mark.parametrize("setting", ["kernels", "compile", "batched", "bf16"])
+def test_times_from_different_machines_or_speed_settings_are_never_mixed(tmp_path, setting):
     shutil.copytree(FROZEN, tmp_path / "runs")
     kept = []
     for path in (tmp_path / "runs/cpu").glob("*.json"):
@@ -46,7 +64,7 @@ def test_times_from_different_kernels_or_machines_are_never_mixed(tmp_path):
         if spec["regularizer"] == "adp":
             record["environment"]["hardware"] = "another"
         elif spec["regularizer"] == "sd" and spec["seed"] == 0:
-            record["environment"]["speed"]["kernels"] = True
+            record["environment"]["speed"][setting] = True
         elif spec["regularizer"] == "sd":
             kept.append(record["cost"]["training_cpu_seconds"])
         path.write_text(json.dumps(record))
@@ -74,15 +92,7 @@ def test_text_stays_text_in_spreadsheets_and_latex():
 
 
 def test_the_readmes_headline_is_the_books(tmp_path):
-    readme, chapter = (
-        (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8"),
-        Chapter({"records": str(tmp_path)}),
-    )
-    lines = [judge(claim, chapter.sources) for claim in CLAIMS]
-    book = {
-        (x["claim"], x["measure"], x["published"], f"{x['ours']} {x['interval']}".strip(), x["pairs"], x["verdict"])
-        for x in lines
-    }
+    readme, chapter = README.read_text(encoding="utf-8"), Chapter({"records": str(tmp_path)})
     table = readme.partition("## Results")[2].partition("## Limits")[0]
-    quoted = [tuple(line.strip("| ").split(" | ")) for line in table.splitlines() if line.startswith("| ")][1:]
-    assert quoted and set(quoted) <= book and chapter.tally().text in readme
+    quoted = [line for line in table.splitlines() if line.startswith("| ")][1:]
+    assert quoted and set(quoted) <= set(table_lines(chapter).values()) and chapter.tally().text in readme

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from pandas import DataFrame
 
 from divlib.report import verdicts
 from divlib.report.explorer import explorer
 from divlib.report.figures import not_run
-from divlib.report.output import Output, picture, prose
+from divlib.report.output import Output, picture, prose, stacked
 from divlib.report.parameters import Parameters
-from divlib.report.style import method_label, network_label, theme, value_label
+from divlib.report.style import counted, method_label, network_label, theme, value_label
 from divlib.report.tables import Column, results_table
 from divlib.study.claims import CLAIMS
 from divlib.study.experiments import get_experiment
@@ -25,7 +26,7 @@ _NO_ROWS = "*The parameters leave no row of this experiment.*"
 
 
 class Chapter:
-    """Made from a notebook's globals. Figures show the chosen profile; tables add every other that has records."""
+    """Made from a notebook's globals. Tables and figures show the chosen profile, then each other with records."""
 
     def __init__(self, namespace: Mapping[str, Any]) -> None:
         self.parameters = Parameters.in_notebook(namespace)
@@ -46,11 +47,8 @@ class Chapter:
     def table(self, experiment: str, columns: Sequence[Column] = PAPER_COLUMNS) -> Output:
         if not (rows := self.rows(experiment)):
             return prose(_NO_ROWS)
-        shown = [s for s in self.sources if s is self.main or any(map(s.runs, rows))]
-        note = " ".join(_provenance(source, rows) for source in shown) + " Means ± standard deviations over seeds."
-        if any("seconds" in metric for metric, _ in columns):
-            setups = [f"{setup} ({source.label})" for source in shown if (setup := source.usual_setup(rows))]
-            note += f" Times are from the runs on {'; '.join(setups)}." if setups else ""
+        notes = [_provenance(source, rows) for source in self._shown(rows)]
+        note = " ".join([*notes, "Means ± standard deviations over seeds."])
         return results_table(experiment, rows, self.sources, columns, get_experiment(experiment).table, note)
 
     def figure(
@@ -59,15 +57,7 @@ class Chapter:
         """Draw with a function of `divlib.report.figures`, from the records' table `of`."""
         if not (rows := self.rows(experiment)):
             return prose(_NO_ROWS)
-        frame = self.main.frame(rows, of)
-        with theme():
-            if "method" not in frame or frame.empty:
-                return picture(not_run(), _provenance(self.main, rows) + _gaps(self.main, rows))
-            seeds = sorted(
-                set(frame.groupby(["method", "architecture", "dataset", "members", "variant"]).seed.nunique())
-            )
-            count = f" Seeds for each method: {' to '.join(map(str, dict.fromkeys((seeds[0], seeds[-1]))))}."
-            return picture(draw(frame, *args, **options), _provenance(self.main, rows) + count + _gaps(self.main, rows))
+        return stacked([_figure(s, rows, of, lambda frame: draw(frame, *args, **options)) for s in self._shown(rows)])
 
     def explorer(self, experiment: str) -> Output:
         rows = self.rows(experiment)
@@ -89,6 +79,19 @@ class Chapter:
     def noise_or_diversity(self) -> Output:
         return verdicts.noise_or_diversity(self.sources)
 
+    def _shown(self, rows: list[Row]) -> list[Results]:
+        return [source for source in self.sources if source is self.main or any(map(source.runs, rows))]
+
+
+def _figure(source: Results, rows: list[Row], table: str, draw: Callable[[DataFrame], Figure]) -> Output:
+    frame = source.frame(rows, table)
+    with theme():
+        if "method" not in frame or frame.empty:
+            return picture(not_run(), _provenance(source, rows) + _gaps(source, rows))
+        seeds = frame.groupby(["method", "architecture", "dataset", "members", "variant"]).seed.nunique()
+        count = f" Seeds for each method: {' to '.join(map(str, sorted({seeds.min(), seeds.max()})))}."
+        return picture(draw(frame), _provenance(source, rows) + count + _gaps(source, rows))
+
 
 def _provenance(source: Results, rows: list[Row]) -> str:
     specs = [spec for row in rows for spec in list(source.specs(row).values())[:1]]
@@ -100,17 +103,17 @@ def _provenance(source: Results, rows: list[Row]) -> str:
         details = [f"{sizes[name][part]['size']:,} {part}" for part in ("train", "test") if name in sizes]
         details += ["not the official test set"] * (name == "svhn" and subset == "reduced")
         data.append(value_label(name) + (f" ({', '.join(details)})" if details else ""))
+    members = {spec.members for spec in specs}
+    epochs = " or ".join(dict.fromkeys(map(_epochs, sorted(specs, key=lambda spec: spec.recipe.epochs))))
     parts = [
         ", ".join(data),
         ", ".join(dict.fromkeys(map(network_label, specs))),
-        " or ".join(map(str, sorted({spec.members for spec in specs}))) + " members"
-        if len({s.members for s in specs}) == 1
-        else "",
-        " or ".join(dict.fromkeys(map(_epochs, sorted(specs, key=lambda spec: spec.recipe.epochs)))) + " epochs",
+        value_label(members.pop()) if len(members) == 1 else "",
+        counted(epochs, "epoch"),
         " and ".join(sorted({spec.corruptions for spec in specs})) + " corruptions",
         _listed({name: value for name, value in source.selection.overrides.items() if name != "epochs"}),
     ]
-    return f"{source.label} profile: {'; '.join(filter(None, parts))}.".replace("; 1 epochs", "; 1 epoch")
+    return f"{source.label} profile: {'; '.join(filter(None, parts))}."
 
 
 def _epochs(spec: Spec) -> str:

@@ -3,8 +3,9 @@
 import base64
 import html
 import inspect
+import io
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
+from PIL import Image
 
 from divlib.report.style import png, theme
 
@@ -61,3 +63,12 @@ def picture(figure: Figure, note: str = "") -> Output:
             figure.supxlabel(wrapped := textwrap.fill(note, 125), fontsize=7.5, color="#555555")
             figure.set_figheight(figure.get_figheight() + 0.13 * len(wrapped.splitlines()))
         return Output("image/png", base64.b64encode(png(figure)).decode(), "\n".join(lines).strip() or "figure")
+
+
+def stacked(pictures: Sequence[Output]) -> Output:
+    """Pictures of one width as one picture, each under the last."""
+    if len(pictures) == 1:
+        return pictures[0]
+    pixels = np.concatenate([Image.open(io.BytesIO(base64.b64decode(part.content))) for part in pictures])
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "png")
+    return Output("image/png", base64.b64encode(buffer.getvalue()).decode(), "\n".join(part.text for part in pictures))

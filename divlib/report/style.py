@@ -66,13 +66,16 @@ def metric_label(metric: str) -> str:
 
 def value_label(value: object) -> str:
     """An architecture, network, data set, variant or size, as a reader should see it."""
-    if isinstance(value, str) and (variant := re.fullmatch(r"(split|filters|resnet)(\d+)", value)):
-        return {"split": "split level {}", "filters": "{} filters", "resnet": "ResNet-{}"}[variant[1]].format(
-            variant[2]
-        )
-    return (
-        (ARCHITECTURES | NETWORKS | DATASET_NAMES).get(value, value) if isinstance(value, str) else f"{value} members"
-    )
+    if not isinstance(value, str):
+        return counted(value, "member")
+    if variant := re.fullmatch(r"(split|filters|resnet)(\d+)", value):
+        kind, size = variant.groups()
+        return {"split": f"split level {size}", "filters": counted(size, "filter"), "resnet": f"ResNet-{size}"}[kind]
+    return (ARCHITECTURES | NETWORKS | DATASET_NAMES).get(value, value)
+
+
+def counted(count: object, noun: str) -> str:
+    return f"{count} {noun}{'' if str(count) == '1' else 's'}"
 
 
 def network_label(spec: Spec) -> str:

@@ -26,10 +26,13 @@ def results_table(
     """For each row: a line for the first source, one for each other source with runs, and the published one."""
     headers = [metric_label(m) + ("" if s is None else f", sev. {s}" if s else ", clean") for m, s in columns]
     digits, groups = 4 if rows[0].is_fdl else 3, _groups(rows, sources[0])
+    setups = {source.label: source.usual_setup(rows) for source in sources}
+    if any(_is_time(metric) for metric, _ in columns) and any(setups.values()):
+        note += f" Times are from the runs on {'; '.join(f'{on} ({label})' for label, on in setups.items() if on)}."
     lines: list[dict[str, Any]] = []
     tidy = []
     for row in rows:
-        for label, seeds, cells in _lines(row, rows, sources, columns, table):
+        for label, seeds, cells in _lines(row, sources, setups, columns, table):
             texts = [_text(cell, digits) for cell in cells]
             lines.append({"group": groups[row], "method": row.method, "source": label, "seeds": seeds, "cells": texts})
             for (metric, severity), cell in zip(columns, cells, strict=True):
@@ -92,7 +95,7 @@ def latex(frame: pd.DataFrame) -> str:
 
 
 def _lines(
-    row: Row, rows: list[Row], sources: Sequence[Results], columns: Sequence[Column], table: int | None
+    row: Row, sources: Sequence[Results], setups: Mapping[str, str | None], columns: Sequence[Column], table: int | None
 ) -> Iterator[tuple[str, str, list[dict[str, Any]]]]:
     for source in sources:
         runs = source.runs(row).values()
@@ -105,10 +108,8 @@ def _lines(
         )
         cells = []
         for metric, severity in columns:
-            setup = source.usual_setup(rows) if "seconds" in metric else None
-            values = pd.Series(
-                [r.value(metric, severity or 0) for r in finished if setup in (None, r.setup)], dtype=float
-            )
+            counted = [r for r in finished if not _is_time(metric) or r.setup == setups[source.label]]
+            values = pd.Series([record.value(metric, severity or 0) for record in counted], dtype=float)
             state = "timed elsewhere" if finished and values.empty else status
             cells.append({"mean": values.mean(), "std": values.std(), "status": state})
         yield source.label, str(seeds), cells
@@ -116,6 +117,10 @@ def _lines(
     if any(printed):
         blank = {"mean": float("nan"), "std": float("nan"), "status": "not reported"}
         yield "published", "" if row.is_fdl else "3", [{key: (cell or blank)[key] for key in blank} for cell in printed]
+
+
+def _is_time(metric: str) -> bool:
+    return "seconds" in metric
 
 
 def _text(cell: dict[str, Any], digits: int) -> str:
@@ -136,7 +141,6 @@ def _groups(rows: list[Row], source: Results) -> dict[Row, str]:
     for row in rows:
         shown = [key for key in fields if not (key == "members" and row.architecture == "convnet")]
         heading = ", ".join(value_label(getattr(row, key)) for key in shown if getattr(row, key))
-        heading = re.sub(r"\b(1 \w+)s\b", r"\1", heading)
         named = row.variant if row.variant.startswith("resnet") else row.architecture if row.is_fdl else None
         spec = next(iter(source.specs(row).values()), None)
         if named and spec and (spec.backbone != named or (named == "vgg16" and spec.width != 64)):

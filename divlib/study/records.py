@@ -33,10 +33,13 @@ class Record:
 
     @property
     def setup(self) -> str:
-        """The hardware and kernels. Times compare only between runs that share them."""
+        """The hardware, kernels and fast paths of the training. Times compare only between runs that share them."""
         environment = self.content["environment"]
-        kernels = "divlib's" if environment["speed"].get("kernels") else "PyTorch's"
-        return f"{environment['hardware']} with {kernels} kernels"
+        paths = {name: value for name, value in environment["speed"].items() if value}
+        ours = paths.pop("kernels", False) and not paths.keys() & {"bf16", "batched", "compile"}
+        kernels = "divlib's" if ours else "PyTorch's"
+        settings = "".join(f", {name} = {value}" for name, value in paths.items())
+        return f"{environment['hardware']} with {kernels} kernels{settings}"
 
     def table(self, name: str) -> pd.DataFrame:
         """One of "severity", "corruptions", "ood" and "curve"."""
