@@ -66,9 +66,12 @@ def picture(figure: Figure, note: str = "") -> Output:
 
 
 def stacked(pictures: Sequence[Output]) -> Output:
-    """Pictures of one width as one picture, each under the last."""
+    """Pictures of one width as one picture. A rule keeps each one's note from reading as the next one's title."""
     if len(pictures) == 1:
         return pictures[0]
-    pixels = np.concatenate([Image.open(io.BytesIO(base64.b64decode(part.content))) for part in pictures])
+    first, *rest = (np.array(Image.open(io.BytesIO(base64.b64decode(part.content)))) for part in pictures)
+    gap = np.full((80, *first.shape[1:]), 255, dtype=np.uint8)
+    gap[20:23, :, :3] = 85
+    pixels = np.concatenate([first, *(strip for part in rest for strip in (gap, part))])
     Image.fromarray(pixels).save(buffer := io.BytesIO(), "png")
     return Output("image/png", base64.b64encode(buffer.getvalue()).decode(), "\n".join(part.text for part in pictures))

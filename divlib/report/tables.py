@@ -108,8 +108,8 @@ def _lines(
         )
         cells = []
         for metric, severity in columns:
-            counted = [r for r in finished if not _is_time(metric) or r.setup == setups[source.label]]
-            values = pd.Series([record.value(metric, severity or 0) for record in counted], dtype=float)
+            usable = [r for r in finished if not _is_time(metric) or r.setup == setups[source.label]]
+            values = pd.Series([record.value(metric, severity or 0) for record in usable], dtype=float)
             state = "timed elsewhere" if finished and values.empty else status
             cells.append({"mean": values.mean(), "std": values.std(), "status": state})
         yield source.label, str(seeds), cells
