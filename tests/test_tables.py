@@ -32,10 +32,18 @@ def test_a_table_holds_the_records_means_beside_the_published_value():
     assert table.query("source == 'cpu' and architecture == 'batch'").status.eq("not run").all()
 
 
-def test_a_users_rerun_stands_beside_the_shipped_one(tmp_path):
+def test_a_users_rerun_stands_beside_the_shipped_one_but_a_copy_does_not(tmp_path):
+    def shown():
+        lines = Chapter({"records": str(tmp_path / "runs")}).table("fig5", [("accuracy", 0)]).text.splitlines()
+        return [line.split("|")[2] for line in lines[1:4]]
+
     shutil.copytree(FROZEN, tmp_path / "runs")
-    lines = Chapter({"records": str(tmp_path / "runs")}).table("fig5", [("accuracy", 0)]).text.splitlines()
-    assert [line.split("|")[2] for line in lines[1:4]] == ["cpu", "cpu, yours", "published"]
+    assert shown() == ["cpu", "published", "cpu"]
+    for path in (tmp_path / "runs/cpu").glob("*.json"):
+        record = json.loads(path.read_text())
+        record["cost"]["wall_seconds"] += 1
+        path.write_text(json.dumps(record))
+    assert shown() == ["cpu", "cpu, yours", "published"]
 
 
 def test_a_figure_shows_each_profile_that_has_records_on_its_own_axes():

@@ -1,5 +1,6 @@
 """The records that a selection points to, in every profile that has some."""
 
+import filecmp
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -75,5 +76,6 @@ def sources(selection: Selection, root: Path, fresh: bool) -> Iterator[Results]:
         chosen = replace(selection, profile=profile)
         if own or shipped or profile == selection.profile:
             yield Results(profile, chosen, Store(profile, root, fresh))
-        if own & shipped and root.resolve() != SHIPPED:
+        # A copy of a shipped record is not a re-run.
+        if any(not filecmp.cmp(root / profile / name, SHIPPED / profile / name, False) for name in own & shipped):
             yield Results(f"{profile}, yours", chosen, Store(profile, root, fresh=True))
