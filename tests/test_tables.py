@@ -46,6 +46,19 @@ def test_a_users_rerun_stands_beside_the_shipped_one_but_a_copy_does_not(tmp_pat
     assert shown() == ["cpu", "cpu, yours", "published"]
 
 
+def test_a_point_with_one_seed_is_hollow_among_means_of_several():
+    def hollow(*runs):
+        frame = pd.DataFrame(runs, columns=["members", "seed", "accuracy"])
+        frame = frame.assign(method="sd", dataset="cifar10", architecture="tree", variant="", severity=5)
+        frame.attrs["varied"] = ["members"]
+        figure = figures.curves(frame, ["accuracy"], x="members")
+        points = [line.get_xydata().tolist() for line in figure.axes[0].lines if line.get_mfc() == "white"]
+        return [point for line in points for point in line], figure.legends[0].texts[-1].get_text() == "one seed"
+
+    assert hollow((2, 0, 0.5), (3, 0, 0.6), (3, 1, 0.7), (4, 0, 0.8)) == ([[2, 0.5], [4, 0.8]], True)
+    assert hollow((2, 0, 0.5), (3, 0, 0.6)) == ([], False)
+
+
 def test_a_figure_shows_each_profile_that_has_records_on_its_own_axes():
     def draw(profile):
         chapter = Chapter({"profile": profile, "records": str(FROZEN), "fresh": True})

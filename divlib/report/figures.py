@@ -31,31 +31,31 @@ def curves(
     free = {"members": ["members"], "split": ["variant"], "filters": ["variant", "members"]}.get(x, [])
     if x in _AXES:
         frame = frame.assign(**{x: frame.variant.str.removeprefix(x).astype(int)})
-    if x not in ("severity", "epoch"):
-        frame = frame[frame.severity == min(severity, frame.severity.max())]
+    level = None if x in ("severity", "epoch") else min(severity, frame.severity.max())
+    if level is not None:
+        frame = frame[frame.severity == level]
     parts = panels(frame, *free, *across)
     figure, axes = canvas(len(parts), len(metrics))
+    seeds = pd.concat(part.groupby(["method", x]).size() for _, part in parts)
+    uneven = seeds.min() == 1 < seeds.max()
     for (title, part), row in zip(parts, axes, strict=True):
         for metric, ax in zip(metrics, row, strict=True):
             for method, runs in part.groupby("method", sort=False):
-                values = runs.groupby(x)[metric]
-                _line(ax, str(method), values.mean().index, values.mean(), markers=x != "epoch" or len(values) < 20)
-                ax.fill_between(
-                    values.mean().index, values.min(), values.max(), color=look(str(method))[0], alpha=0.18, lw=0
-                )
-                if len(values) == 1:
-                    ax.vlines(
-                        values.mean().index, values.min(), values.max(), color=look(str(method))[0], lw=6, alpha=0.18
-                    )
+                points = runs.groupby(x)[metric].agg(["mean", "min", "max", "size"])
+                _band(ax, str(method), points, markers=x != "epoch" or len(points) < 20, hollow=uneven)
             ax.set(
                 title=title,
                 xlabel=_AXES.get(x, x),
-                ylabel=metric_label(metric),
+                ylabel=_label(metric, level),
                 xscale="log" if x == "filters" else "linear",
             )
             if len(ticks := sorted(set(part[x]))) < 12:
                 ax.set_xticks(ticks, map(str, ticks))
                 ax.minorticks_off()
+    if seeds.max() > 1:
+        figure.axes[-1].plot([], [], color="black", lw=6, alpha=0.18, label="range of seeds")
+    if uneven:
+        figure.axes[-1].plot([], [], "o", color="black", mfc="white", ms=4, label="one seed")
     legend(figure)
     return figure
 
@@ -68,7 +68,7 @@ def dots(frame: pd.DataFrame, columns: Sequence[tuple[str, int]]) -> Figure:
     for (title, part), row in zip(parts, axes, strict=True):
         for (metric, severity), ax in zip(columns, row, strict=True):
             _points(ax, part, part[part.severity == severity], metric)
-            ax.set(title=title, xlabel=f"{metric_label(metric)}, {f'severity {severity}' if severity else 'clean'}")
+            ax.set(title=title, xlabel=_label(metric, severity))
     return figure
 
 
@@ -150,6 +150,22 @@ def _line(ax: Axes, method: str, x: object, y: object, markers: bool = True) -> 
         label=method_label(method),
         gid=method,
     )
+
+
+def _band(ax: Axes, method: str, points: pd.DataFrame, markers: bool, hollow: bool) -> None:
+    """A line through the seeds' means, on their range. With `hollow`, a point of one seed has an open marker."""
+    (colour, marker), x = look(method), points.index
+    _line(ax, method, x, points["mean"], markers)
+    if len(points) > 1 and points["size"].min() > 1:
+        ax.fill_between(x, points["min"], points["max"], color=colour, alpha=0.18, lw=0)
+    else:  # a band that narrowed to a single seed would make it look certain
+        ax.vlines(x, points["min"], points["max"], color=colour, lw=6, alpha=0.18)
+    if hollow and markers:
+        ax.plot(points["mean"][points["size"] == 1], marker, color=colour, mfc="white", mew=0.8, ms=4)
+
+
+def _label(metric: str, severity: int | None) -> str:
+    return metric_label(metric) + ("" if severity is None else f", severity {severity}" if severity else ", clean")
 
 
 def _points(ax: Axes, everything: pd.DataFrame, runs: pd.DataFrame, metric: str) -> None:
