@@ -13,7 +13,7 @@ import typer
 
 import divlib
 from benchmarks import cases
-from divlib.study.environment import hardware
+from divlib.study.running.environment import hardware
 from divlib.training.speed import pick_device
 
 PEERS = ("VotingClassifier", "FusionClassifier")

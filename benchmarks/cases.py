@@ -14,9 +14,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import divlib
 from benchmarks import peer
 from divlib.datasets import Split
-from divlib.study.profiles import PROFILES
-from divlib.study.rows import Row
-from divlib.training.evaluation import Predictor
+from divlib.evaluation.predictor import Predictor
+from divlib.study.papers.profiles import PROFILES
+from divlib.study.papers.rows import Row
 from divlib.training.speed import tune_process
 
 MEMBERS, BATCH = 5, 128

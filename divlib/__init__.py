@@ -3,8 +3,9 @@
 from divlib import metrics, regularizers
 from divlib.datasets import load_dataset
 from divlib.datasets.corruptions import CORRUPTIONS, corrupt
+from divlib.evaluation import evaluate
 from divlib.models import BatchEnsemble, DeepEnsemble, FDLEnsemble, TreeNet, backbone, forward_with_noise, load, save
-from divlib.training import Recipe, Speed, evaluate, fit
+from divlib.training import Recipe, Speed, fit
 
 __version__ = "0.1.0"
 __all__ = [

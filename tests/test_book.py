@@ -8,10 +8,10 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from playwright.sync_api import sync_playwright
 
-from divlib.report.book import build
-from divlib.report.chapter import Chapter
-from divlib.study.claims import CLAIMS
-from divlib.study.rows import Row
+from divlib.book.build import build
+from divlib.book.chapter import Chapter
+from divlib.study.papers.claims import CLAIMS
+from divlib.study.papers.rows import Row
 
 BROWSER = next(filter(None, map(shutil.which, ("google-chrome", "chromium", "chromium-browser"))), None)
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from divlib.study.claims import CLAIMS, Claim, Effect, deciding_profile
+from divlib.study.papers.claims import CLAIMS, Claim, Effect, deciding_profile
+from divlib.study.papers.rows import Row
 from divlib.study.records import Record
-from divlib.study.rows import Row
 
 
 def claim(expect="higher"):

@@ -15,8 +15,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import torchvision
 
-from divlib.datasets import cifar, downloads, mnist, svhn
-from divlib.datasets.downloads import Source, fetch
+from divlib.datasets.builtin import cifar, downloads, mnist, svhn
+from divlib.datasets.builtin.downloads import Source, fetch
 
 CONTENT = bytes(range(256)) * 400
 

@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import divlib
 from divlib import metrics
 from divlib.datasets import Split, content_order
-from divlib.training import evaluation
+from divlib.evaluation import scores as evaluation
 
 
 @pytest.fixture(scope="module")

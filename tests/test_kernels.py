@@ -10,9 +10,9 @@ from torch.nn import functional as F
 
 import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet, fit
-from divlib.training import kernels
-from divlib.training.evaluation import Predictor
-from divlib.training.kernels import compiler, convolution
+from divlib.evaluation.predictor import Predictor
+from divlib.models import kernels
+from divlib.models.kernels import compiler, convolution
 from divlib.training.objective import adversarial, objective
 
 needs_kernels = pytest.mark.skipif(not kernels.available(), reason="needs Linux, AVX2 and a C compiler")

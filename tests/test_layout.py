@@ -8,7 +8,7 @@ from pathlib import Path
 import divlib
 
 PACKAGE = Path(divlib.__file__).parent
-LEVELS = {"cli": 6, "commands": 5, "report": 4, "study": 3, "training": 2}
+LEVELS = {"cli": 7, "book": 6, "study": 5, "project": 5, "spec": 4, "training": 3, "evaluation": 2}
 LEVELS |= dict.fromkeys(("models", "datasets", "regularizers", "metrics"), 1)
 
 
@@ -26,5 +26,5 @@ def test_imports_run_one_way():
 def test_training_loads_no_book_module_and_importing_changes_no_setting():
     code = "import sys, torch, divlib.cli; print(torch.backends.cudnn.benchmark, *sys.modules)"
     benchmark, *modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert benchmark == "False" and "divlib.study.sweep" in modules
+    assert benchmark == "False" and "divlib.study.running.sweep" in modules
     assert not {"matplotlib", "seaborn", "IPython", "nbformat", "papermill", "sphinx", "submitit"} & set(modules)

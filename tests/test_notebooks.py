@@ -9,11 +9,11 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from divlib.report.book import HOW_TO, execute, notebooks
-from divlib.report.chapter import Chapter
-from divlib.report.parameters import Parameters
-from divlib.study.claims import CLAIMS
-from divlib.study.experiments import EXPERIMENTS
+from divlib.book.build import HOW_TO, execute, notebooks
+from divlib.book.chapter import Chapter
+from divlib.book.parameters import Parameters
+from divlib.study.papers.claims import CLAIMS
+from divlib.study.papers.experiments import EXPERIMENTS
 
 REFERENCES = Path(__file__).parent / "references"
 PAGES = {page: path for page, path in notebooks().items() if page != HOW_TO}

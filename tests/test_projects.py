@@ -12,7 +12,7 @@ from PIL import Image
 
 import divlib
 from divlib.datasets import read_image
-from divlib.study.project import Project
+from divlib.project.folder import Project
 
 CLASSES = ("<b>zéro & co", "=1+1", "two")
 QUICK = ("--members", 2, "--epochs", 2, "--set", "width=4", "--device", "cpu")

@@ -5,11 +5,11 @@ import math
 import pytest
 
 from divlib import Speed
-from divlib.study.profiles import PROFILES
+from divlib.study.papers.profiles import PROFILES
+from divlib.study.papers.rows import Row
+from divlib.study.papers.selection import Selection
 from divlib.study.records import SHIPPED, TABLES, Record, Store
-from divlib.study.rows import Row
-from divlib.study.run import run
-from divlib.study.selection import Selection
+from divlib.study.running.run import run
 
 SPEC, CPU = PROFILES["smoke"].spec(Row("sd", members=2), overrides={"epochs": 1}), Speed(device="cpu")
 RECORDS = sorted(SHIPPED.glob("*/*.json"))

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from divlib.study.experiments import EXPERIMENTS
-from divlib.study.profiles import PROFILES
-from divlib.study.rows import Row
-from divlib.study.selection import Selection
-from divlib.study.spec import Spec
+from divlib.spec import Spec
+from divlib.study.papers.experiments import EXPERIMENTS
+from divlib.study.papers.profiles import PROFILES
+from divlib.study.papers.rows import Row
+from divlib.study.papers.selection import Selection
 
 
 def test_ids_are_pinned():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import divlib
-from divlib.study.project import Project
+from divlib.project.folder import Project
 from divlib.study.records import Record
 
 STORED = Path(__file__).parent / "stored/format-1"

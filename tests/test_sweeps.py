@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from divlib import Speed
+from divlib.study.papers.selection import Selection
 from divlib.study.records import TABLES, Record, Store
-from divlib.study.run import run
-from divlib.study.selection import Selection
-from divlib.study.sweep import sweep
+from divlib.study.running.run import run
+from divlib.study.running.sweep import sweep
 
 SETTINGS = {"regularizer": "none,sd", "members": 2, "epochs": 1, "shift": "none"}
 TWO_RUNS = [

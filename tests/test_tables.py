@@ -14,10 +14,10 @@ from PIL import Image
 from references.headline import README, table_lines
 
 from divlib._cells import as_text
-from divlib.report import figures
-from divlib.report.chapter import Chapter
-from divlib.report.style import method_label
-from divlib.report.tables import latex
+from divlib.book import figures
+from divlib.book.chapter import Chapter
+from divlib.book.style import method_label
+from divlib.book.tables import latex
 
 FROZEN = Path(__file__).parent / "references/frozen"
 

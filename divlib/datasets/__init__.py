@@ -2,11 +2,11 @@
 
 from divlib.datasets.arrays import as_images, as_split
 from divlib.datasets.builtin import DATASETS, load_unlabelled
-from divlib.datasets.cifar import load_official_corruption
+from divlib.datasets.builtin.cifar import load_official_corruption
+from divlib.datasets.files.search import find_images
 from divlib.datasets.holdout import hold_out
 from divlib.datasets.images import read_image
 from divlib.datasets.loading import load_dataset
-from divlib.datasets.search import find_images
 from divlib.datasets.splits import Dataset, Split, content_order, fingerprint
 
 __all__ = [

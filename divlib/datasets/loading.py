@@ -4,10 +4,10 @@ from pathlib import Path
 
 from divlib._names import check_name
 from divlib.datasets.builtin import DATASETS, SUBSETS, load_builtin
+from divlib.datasets.files.dataset import load_path
 from divlib.datasets.images import reshape_images
 from divlib.datasets.shapes import DEFAULT_MAX_SIDE, Size, check_channels, check_size
 from divlib.datasets.splits import Dataset, Split
-from divlib.datasets.user import load_path
 
 
 def load_dataset(

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from divlib.models.ensemble import Ensemble, Folded, Options
-from divlib.models.members import Backbone, run_batched, run_looped
+from divlib.models.members import Backbone
+from divlib.models.running import run_batched, run_looped
 from divlib.models.surgery import split
 
 

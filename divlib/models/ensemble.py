@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from divlib.models.backbones import IMAGENET_MEAN, IMAGENET_STD, Normalize
-from divlib.models.members import Backbone, draw_members, may_be_trained, run_looped
+from divlib.models.members import Backbone, draw_members, may_be_trained
+from divlib.models.running import run_looped
 from divlib.models.surgery import fold
 
 

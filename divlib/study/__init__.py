@@ -1,1 +1,1 @@
-"""The papers' experiments: specs, profiles, records, sweeps and claims."""
+"""The two papers, run again."""

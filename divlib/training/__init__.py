@@ -1,7 +1,8 @@
-"""The recipe, the loop, checkpoints and evaluation."""
+"""The recipe, the loop and checkpoints."""
 
-from divlib.training.evaluation import Scores, evaluate
-from divlib.training.loop import Diverged, fit
+from divlib.evaluation import Scores, evaluate
+from divlib.models.checks import Diverged
+from divlib.training.loop import fit
 from divlib.training.recipe import Recipe
 from divlib.training.speed import Speed
 

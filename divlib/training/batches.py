@@ -1,24 +1,23 @@
 """Batches from whatever holds the images. Any epoch can start at any batch, which is what resuming needs."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.utils import data
 
 from divlib._random import seeded, stream
-from divlib.datasets import Dataset, Split, as_split, fingerprint
+from divlib.datasets import Split, as_split, fingerprint
+from divlib.datasets.sources import accepted, as_pair, check_labels, collate
 
 
 class Batches:
     """Takes a Split, a pair (images, labels), or a torch Dataset or DataLoader of such pairs."""
 
     def __init__(self, source: Any, batch_size: int, seed: int, device: torch.device) -> None:
-        self.source, self.seed, self.device = _accepted(source, batch_size), seed, device
+        self.source, self.seed, self.device = accepted(source, batch_size), seed, device
         if not len(self.source):
             raise ValueError("there are no images to train on")
         self.size = min(batch_size, len(self.source))
@@ -55,7 +54,7 @@ class Batches:
                 continue
             with seeded(self.seed, "transforms", number, position):
                 items = [self.source[i] for i in index.tolist()]
-            yield _collate(items)
+            yield collate(items)
 
     def _loaded(self, number: int, start: int) -> Iterator[Split]:
         with seeded(self.seed, "order", number):
@@ -68,41 +67,7 @@ class Batches:
                     raise ValueError(f"the DataLoader ended after {position} of its {self.per_epoch} batches")
                 return
             if position >= start:
-                yield as_split(*_pair(batch))
-
-
-def collect(source: Any) -> Split:
-    """All of a source's images as one Split."""
-    source = _accepted(source, 256)
-    if isinstance(source, Split):
-        return source
-    if not isinstance(source, data.DataLoader):
-        source = data.DataLoader(source, 256, collate_fn=_collate, generator=torch.Generator())
-    parts = [batch if isinstance(batch, Split) else as_split(*_pair(batch)) for batch in source]
-    return Split(torch.cat([part.images for part in parts]), torch.cat([part.labels for part in parts]))
-
-
-def check_labels(labels: Tensor, classes: int) -> None:
-    if labels.max() >= classes:
-        raise ValueError(f"the labels go up to {labels.max()}, but the model has only {classes} outputs")
-
-
-def _accepted(source: Any, batch_size: int) -> Any:
-    if isinstance(source, Dataset):
-        raise ValueError("pass one split of the data set: data.train or data.test")
-    if isinstance(source, Split):
-        source = (source.images, source.labels)
-    if isinstance(source, tuple | list) and len(source) == 2:
-        return as_split(*source)
-    if not isinstance(source, data.Dataset | data.DataLoader):
-        raise ValueError(f"expected (images, labels), a Dataset or a DataLoader, not a {type(source).__name__}")
-    try:
-        len(source if isinstance(source, Sized) else None)  # type: ignore[arg-type]
-    except TypeError:
-        raise ValueError("the data must have a length, which the learning-rate schedule needs") from None
-    return (
-        data.DataLoader(source, batch_size, collate_fn=_arrays) if isinstance(source, data.IterableDataset) else source
-    )
+                yield as_split(*as_pair(batch))
 
 
 def _resident(split: Split, device: torch.device) -> Split:
@@ -110,24 +75,3 @@ def _resident(split: Split, device: torch.device) -> Split:
     if device.type == "cuda" and split.images.nbytes < torch.cuda.mem_get_info(device)[0] / 3:
         return Split(split.images.to(device), split.labels.to(device))
     return split
-
-
-def _pair(item: Any) -> tuple[Any, Any]:
-    if not isinstance(item, tuple | list) or len(item) < 2:
-        raise ValueError(f"each item of the data must be a pair (image, label), not a {type(item).__name__}")
-    return item[0], item[1]
-
-
-def _arrays(items: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-    images, labels = zip(*map(_pair, items), strict=True)
-    plain = ("L", "RGB")
-    arrays = [np.asarray(x.convert("RGB") if isinstance(x, Image.Image) and x.mode not in plain else x) for x in images]
-    if len(shapes := sorted({array.shape for array in arrays})) > 1:
-        raise ValueError(
-            f"the Dataset's images differ in shape ({shapes[0]}, {shapes[1]}): resize them in its transform"
-        )
-    return np.stack(arrays), np.array([np.asarray(label) for label in labels])
-
-
-def _collate(items: list[Any]) -> Split:
-    return as_split(*_arrays(items))

@@ -13,14 +13,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from divlib._random import seeded, stream
+from divlib._random import seeded
 from divlib.datasets import as_images
-from divlib.datasets.augment import augment
 from divlib.models import BatchEnsemble, Ensemble, FDLEnsemble
-from divlib.models.ensemble import evaluating
+from divlib.models.checks import Diverged, check_ensemble, count_classes
 from divlib.training.batches import Batches
 from divlib.training.checkpoint import Checkpoint, Position
 from divlib.training.fdl import FeatureDifference
+from divlib.training.inputs import augmented
 from divlib.training.memory import check_memory
 from divlib.training.objective import check_feasible
 from divlib.training.recipe import Recipe
@@ -29,14 +29,6 @@ from divlib.training.speed import Speed, Stepper
 
 STATISTICS = ("loss", "cross_entropy", "regularizer", "accuracy")
 STEPS_BETWEEN_READS = 50  # reading a loss makes the host wait for the GPU
-
-
-class Diverged(ValueError):
-    """The loss or the outputs stopped being finite. `curve` holds the epochs before that."""
-
-    def __init__(self, message: str, curve: pd.DataFrame | None = None) -> None:
-        super().__init__(message)
-        self.curve = pd.DataFrame() if curve is None else curve
 
 
 def fit(
@@ -118,10 +110,8 @@ class _Run:
 
     def _step(self, images: Tensor, labels: Tensor) -> Tensor:
         recipe, step, device = self.recipe, self.at.step, images.device
-        crop = min(images.shape[2:]) // 8 if recipe.crop is None else recipe.crop
-        images = augment(images, crop, recipe.flip, stream(recipe.seed, "augmentation", step, device=device))
         with seeded(recipe.seed, "dropout", step, device=device):
-            return self.stepper(step, images / 255, labels)
+            return self.stepper(step, augmented(images, recipe, step), labels)
 
     def _read(self) -> None:
         at, before = self.at, self.clocks
@@ -162,25 +152,6 @@ def _check(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int
         raise ValueError("split_batch needs a BatchEnsemble, and a batch with an image for each member")
     check_feasible(recipe, model.members, classes)
     return classes
-
-
-def check_ensemble(model: object) -> None:
-    if not isinstance(model, Ensemble):
-        raise ValueError(f"expected an ensemble, not a {type(model).__name__}: wrap it, as in DeepEnsemble(network)")
-
-
-def count_classes(model: Ensemble, images: Tensor) -> int:
-    try:
-        with torch.no_grad(), evaluating(model.to(images.device)):
-            logits = model(images[:2] / 255)
-    except (RuntimeError, AssertionError, TypeError) as error:
-        reason = str(error).partition("\n")[0]
-        raise ValueError(f"the network cannot take images of shape {tuple(images.shape[1:])}: {reason}") from error
-    if logits.ndim != 3 or logits.shape[-1] < 2:
-        raise ValueError(
-            f"the network must return logits (batch, classes), classes >= 2, not {tuple(logits.shape[1:])}"
-        )
-    return logits.shape[-1]
 
 
 def _pool(recipe: Recipe, noise: Tensor | None, images: Tensor) -> Tensor | None:

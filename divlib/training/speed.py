@@ -13,7 +13,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from divlib.training import kernels
+from divlib.models import kernels
 from divlib.training.routine import Routine
 
 WARM_UP_STEPS = 3

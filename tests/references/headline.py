@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from divlib.report.chapter import Chapter
-from divlib.report.verdicts import judge
-from divlib.study.claims import CLAIMS
+from divlib.book.chapter import Chapter
+from divlib.book.verdicts import judge
+from divlib.study.papers.claims import CLAIMS
 from divlib.study.records import SHIPPED
 
 README = Path(__file__).parents[2] / "README.md"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import nbformat
 
-from divlib.report.book import HOW_TO, execute, notebooks
+from divlib.book.build import HOW_TO, execute, notebooks
 
 HERE = Path(__file__).parent
 

@@ -1,0 +1,101 @@
+"""Execute the notebooks with papermill, and render them with Jupyter Book."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from divlib.book.parameters import Parameters
+from divlib.study.papers.published import SOURCES
+
+MARKER = ".divlib-book"
+HOW_TO = "book/howto"  # the one notebook without parameters
+
+
+def notebooks() -> dict[str, Path]:
+    """Each notebook, by its place in `_toc.yml`."""
+    chapters = {f"chapters/{path.stem}": path for path in sorted((SOURCES / "notebooks").glob("*.ipynb"))}
+    return {"index": SOURCES / "book" / "index.ipynb", HOW_TO: SOURCES / f"{HOW_TO}.ipynb"} | chapters
+
+
+def build(given: Mapping[str, Any], out: Path, announce: Callable[[str], object] = print) -> Path:
+    """Write the book to `out`, replacing an earlier one only when the new one is whole. Warnings are errors."""
+    parameters = asdict(Parameters.of(given))
+    if out.exists() and any(out.iterdir()) and not (out / MARKER).exists():
+        raise ValueError(f"{out} holds other files, which the book would replace: choose a new or empty folder")
+    if Path(parameters["records"]).expanduser().resolve().is_relative_to(out.resolve()):
+        raise ValueError(f"the records folder lies in {out}, which each build replaces: keep the two apart")
+    with tempfile.TemporaryDirectory(prefix="divlib-book-") as scratch:
+        source = Path(scratch) / "source"
+        shutil.copytree(SOURCES / "book", source / "book", ignore=shutil.ignore_patterns("*.ipynb"))
+        for name in ("_config.yml", "_toc.yml"):
+            shutil.copy(SOURCES / name, source)
+
+        def make(page: str) -> None:
+            execute(notebooks()[page], source / f"{page}.ipynb", {} if page == HOW_TO else parameters)
+            announce(f"executed {page}")
+
+        front, *chapters = notebooks()
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+            list(pool.map(make, chapters))
+        make(front)  # last, so that its scoreboard counts whatever the chapters have trained
+        _render(source, Path(scratch))
+        shutil.rmtree(out, ignore_errors=True)
+        shutil.copytree(Path(scratch) / "_build" / "html", out, dirs_exist_ok=True)
+    (out / MARKER).touch()
+    return out / "index.html"
+
+
+def execute(notebook: Path, target: Path, parameters: Mapping[str, Any], cwd: Path | None = None) -> None:
+    """Run one notebook in this environment's kernel, and hide papermill's injected cell from the page."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-m", "papermill", str(notebook), str(target), "-y", json.dumps(parameters)]
+    result = subprocess.run(command, cwd=cwd, env=kernel_environment(), capture_output=True, text=True)
+    executed = nbformat.read(target, as_version=4) if target.exists() else nbformat.v4.new_notebook()
+    if result.returncode:
+        errors = [o for cell in executed.cells for o in cell.get("outputs", []) if o.output_type == "error"]
+        reason = f"{errors[0].ename}: {errors[0].evalue}" if errors else result.stderr.strip().rpartition("\n")[2]
+        raise ValueError(f"the notebook {notebook.name} failed: {reason}")
+    for cell in executed.cells:
+        if "injected-parameters" in cell.metadata.get("tags", []):
+            cell.metadata.tags.append("remove-cell")
+        if cell.get("outputs"):
+            cell.outputs = _joined(cell.outputs)
+    nbformat.write(executed, target)
+
+
+def _joined(outputs: list[Any]) -> list[Any]:
+    """A kernel sends printed text in pieces, which may end in the middle of a line."""
+    joined: list[Any] = []
+    for output in outputs:
+        same = [other for other in joined if output.output_type == "stream" and other.get("name") == output.name]
+        if same:
+            same[0].text += output.text
+        else:
+            joined.append(output)
+    return joined
+
+
+def kernel_environment() -> dict[str, str]:
+    """This environment's kernel comes first, since a stray `python3` kernelspec would silently run another."""
+    ahead = {"JUPYTER_PATH": Path(sys.prefix, "share", "jupyter"), "PATH": Path(sys.executable).parent}
+    paths = {name: os.pathsep.join(filter(None, (str(path), os.environ.get(name)))) for name, path in ahead.items()}
+    return {"OMP_NUM_THREADS": "1", **os.environ, **paths}
+
+
+def _render(source: Path, output: Path) -> None:
+    command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", "build", str(source)]
+    options = ["--path-output", str(output), "-W", "-n", "--keep-going", "-q"]
+    result = subprocess.run([*command, *options], env={**os.environ, "NO_COLOR": "1"}, capture_output=True, text=True)
+    if result.returncode:
+        problems = [line for line in result.stderr.splitlines() if "WARNING" in line or "ERROR" in line]
+        raise ValueError(f"Jupyter Book failed: {'; '.join(problems) or result.stderr[-500:]}")

@@ -1,0 +1,133 @@
+"""What a notebook talks to: its parameters, the records they point to, and the ways to show them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from pandas import DataFrame
+
+from divlib.book import verdicts
+from divlib.book.explorer import explorer
+from divlib.book.figures import not_run
+from divlib.book.output import Output, picture, prose, stacked
+from divlib.book.parameters import Parameters
+from divlib.book.style import method_label, network_label, value_label
+from divlib.book.tables import Column, results_table
+from divlib.display import counted, theme
+from divlib.spec import Spec
+from divlib.study.papers.claims import CLAIMS
+from divlib.study.papers.experiments import get_experiment
+from divlib.study.papers.rows import Row
+from divlib.study.records.results import Results, sources
+from divlib.study.running.run import run
+
+PAPER_COLUMNS = [(metric, severity) for metric in ("accuracy", "ece_scaled", "nll_scaled") for severity in (0, 5)]
+_NO_ROWS = "*The parameters leave no row of this experiment.*"
+
+
+class Chapter:
+    """Made from a notebook's globals. Tables and figures show the chosen profile, then each other with records."""
+
+    def __init__(self, namespace: Mapping[str, Any]) -> None:
+        self.parameters = Parameters.in_notebook(namespace)
+        self.selection = self.parameters.selection()
+        self.sources = list(sources(self.selection, Path(self.parameters.records).expanduser(), self.parameters.fresh))
+        self.main = self.sources[0]
+
+    def rows(self, experiment: str) -> list[Row]:
+        """An experiment's rows. With `train`, their missing runs are made first."""
+        rows = self.selection.rows(experiment)
+        for row in filter(self.main.specs, rows if self.parameters.train else []):
+            for spec in (self.selection.spec(row, seed) for seed in self.selection.seeds(row)):
+                if not self.main.store.find(spec):
+                    run(spec, self.main.store)
+                    self.main.forget()
+        return rows
+
+    def table(self, experiment: str, columns: Sequence[Column] = PAPER_COLUMNS) -> Output:
+        if not (rows := self.rows(experiment)):
+            return prose(_NO_ROWS)
+        notes = [_provenance(source, rows) for source in self._shown(rows)]
+        note = " ".join([*notes, "Means ± standard deviations over seeds."])
+        return results_table(experiment, rows, self.sources, columns, get_experiment(experiment).table, note)
+
+    def figure(
+        self, experiment: str, draw: Callable[..., Figure], *args: Any, of: str = "severity", **options: Any
+    ) -> Output:
+        """Draw with a function of `divlib.book.figures`, from the records' table `of`."""
+        if not (rows := self.rows(experiment)):
+            return prose(_NO_ROWS)
+        return stacked([_figure(s, rows, of, lambda frame: draw(frame, *args, **options)) for s in self._shown(rows)])
+
+    def explorer(self, experiment: str) -> Output:
+        rows = self.rows(experiment)
+        return explorer(rows, self.sources, " ".join(_provenance(source, rows) for source in self.sources))
+
+    def scoreboard(self, chapter: str | None = None) -> Output:
+        """The claims that one chapter tests, or all of them with links to their chapters."""
+        claims = [claim for claim in CLAIMS if chapter in (None, claim.chapter)]
+        note = "CIFAR-10 and five members, unless stated. An effect is the first minus the second, paired by seed."
+        if self.selection.profile == "smoke":
+            note += " The smoke profile illustrates, and supports no verdict."
+        if changes := self.selection.overrides | {k: v for k, v in self.selection.axes.items() if k == "seed"}:
+            note += f" These are not the fixed protocol's verdicts: {_listed(changes)}."
+        return verdicts.scoreboard(claims, self.sources, note, links=chapter is None)
+
+    def tally(self) -> Output:
+        return verdicts.tally(CLAIMS, self.sources)
+
+    def noise_or_diversity(self) -> Output:
+        return verdicts.noise_or_diversity(self.sources)
+
+    def _shown(self, rows: list[Row]) -> list[Results]:
+        return [source for source in self.sources if source is self.main or any(map(source.runs, rows))]
+
+
+def _figure(source: Results, rows: list[Row], table: str, draw: Callable[[DataFrame], Figure]) -> Output:
+    frame = source.frame(rows, table)
+    with theme():
+        if "method" not in frame or frame.empty:
+            return picture(not_run(), _provenance(source, rows) + _gaps(source, rows))
+        seeds = frame.groupby(["method", "architecture", "dataset", "members", "variant"]).seed.nunique()
+        count = f" Seeds for each method: {' to '.join(map(str, sorted({seeds.min(), seeds.max()})))}."
+        return picture(draw(frame), _provenance(source, rows) + count + _gaps(source, rows))
+
+
+def _provenance(source: Results, rows: list[Row]) -> str:
+    specs = [spec for row in rows for spec in list(source.specs(row).values())[:1]]
+    if not specs:
+        return f"{source.label} profile."
+    sizes = {r.content["spec"]["dataset"]: r.content["data"] for row in rows for r in source.runs(row).values()}
+    data = []
+    for name, subset in dict.fromkeys((spec.dataset, spec.subset) for spec in specs):
+        details = [f"{sizes[name][part]['size']:,} {part}" for part in ("train", "test") if name in sizes]
+        details += ["not the official test set"] * (name == "svhn" and subset == "reduced")
+        data.append(value_label(name) + (f" ({', '.join(details)})" if details else ""))
+    members = {spec.members for spec in specs}
+    epochs = " or ".join(dict.fromkeys(map(_epochs, sorted(specs, key=lambda spec: spec.recipe.epochs))))
+    parts = [
+        ", ".join(data),
+        ", ".join(dict.fromkeys(map(network_label, specs))),
+        value_label(members.pop()) if len(members) == 1 else "",
+        counted(epochs, "epoch"),
+        " and ".join(sorted({spec.corruptions for spec in specs})) + " corruptions",
+        _listed({name: value for name, value in source.selection.overrides.items() if name != "epochs"}),
+    ]
+    return f"{source.label} profile: {'; '.join(filter(None, parts))}."
+
+
+def _epochs(spec: Spec) -> str:
+    recipe = spec.recipe
+    return f"{recipe.pretrain_epochs:g} + " * (spec.architecture == "fdl") + str(recipe.epochs)
+
+
+def _gaps(source: Results, rows: list[Row]) -> str:
+    missing = sum(not source.runs(row) for row in rows)
+    failed = [method_label(row.method) for row in rows if any(r.diverged for r in source.runs(row).values())]
+    text = f" Not run: {missing} of {len(rows)} rows." if 0 < missing < len(rows) else ""
+    return text + (f" Diverged, and not drawn: seeds of {', '.join(dict.fromkeys(failed))}." if failed else "")
+
+
+def _listed(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in settings.items())

@@ -1,0 +1,182 @@
+"""Figures of records. Each takes a stacked table from `Results.frame`, and draws seeds as bands or points."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from divlib.book.style import look, method_label, metric_label, value_label
+from divlib.datasets.corruptions import FAMILIES
+from divlib.display import canvas, legend
+
+_AXES = {"split": "split level", "filters": "filters in all"}
+
+
+def panels(frame: pd.DataFrame, *free: str) -> list[tuple[str, pd.DataFrame]]:
+    """The frame cut by every field of a row but the method and `free`, so that no line mixes two settings."""
+    keys = [key for key in ("dataset", "architecture", "variant", "members") if key not in free]
+    named = [key for key in keys if key == "architecture" or key in frame.attrs["varied"]]
+    groups = [part for _, part in frame.groupby(keys, sort=False)]
+    return [(", ".join(value_label(part[key].tolist()[0]) for key in named), part) for part in groups]
+
+
+def curves(
+    frame: pd.DataFrame, metrics: Sequence[str], x: str = "severity", severity: int = 5, across: Sequence[str] = ()
+) -> Figure:
+    """Metrics against "severity", or at one severity against "members", "split" or "filters".
+
+    Rows that differ only in the fields `across` share a panel.
+    """
+    free = {"members": ["members"], "split": ["variant"], "filters": ["variant", "members"]}.get(x, [])
+    if x in _AXES:
+        frame = frame.assign(**{x: frame.variant.str.removeprefix(x).astype(int)})
+    level = None if x in ("severity", "epoch") else min(severity, frame.severity.max())
+    if level is not None:
+        frame = frame[frame.severity == level]
+    parts = panels(frame, *free, *across)
+    figure, axes = canvas(len(parts), len(metrics))
+    seeds = pd.concat(part.groupby(["method", x]).size() for _, part in parts)
+    uneven = seeds.min() == 1 < seeds.max()
+    for (title, part), row in zip(parts, axes, strict=True):
+        for metric, ax in zip(metrics, row, strict=True):
+            for method, runs in part.groupby("method", sort=False):
+                points = runs.groupby(x)[metric].agg(["mean", "min", "max", "size"])
+                _band(ax, str(method), points, markers=x != "epoch" or len(points) < 20, hollow=uneven)
+            ax.set(
+                title=title,
+                xlabel=_AXES.get(x, x),
+                ylabel=_label(metric, level),
+                xscale="log" if x == "filters" else "linear",
+            )
+            if len(ticks := sorted(set(part[x]))) < 12:
+                ax.set_xticks(ticks, map(str, ticks))
+                ax.minorticks_off()
+    if seeds.max() > 1:
+        figure.axes[-1].plot([], [], color="black", lw=6, alpha=0.18, label="range of seeds")
+    if uneven:
+        figure.axes[-1].plot([], [], "o", color="black", mfc="white", ms=4, label="one seed")
+    legend(figure)
+    return figure
+
+
+def dots(frame: pd.DataFrame, columns: Sequence[tuple[str, int]]) -> Figure:
+    """A line for each method, with a point for each seed."""
+    parts = panels(frame)
+    heights = [0.25 * part.method.nunique() + 0.8 for _, part in parts]
+    figure, axes = canvas(len(parts), len(columns), float(np.mean(heights)), sharey="row", height_ratios=heights)
+    for (title, part), row in zip(parts, axes, strict=True):
+        for (metric, severity), ax in zip(columns, row, strict=True):
+            _points(ax, part, part[part.severity == severity], metric)
+            ax.set(title=title, xlabel=_label(metric, severity))
+    return figure
+
+
+def families(frame: pd.DataFrame, severity: int = 5) -> Figure:
+    """Accuracy for each family of corruptions."""
+    frame = frame[frame.severity == severity].assign(family=lambda f: f.corruption.map(FAMILIES))
+    parts, names = panels(frame), list(dict.fromkeys(FAMILIES.values()))
+    figure, axes = canvas(len(parts), len(names), 0.25 * frame.method.nunique() + 0.8, sharey="row", sharex=True)
+    for (title, part), row in zip(parts, axes, strict=True):
+        runs = part.assign(right=part.accuracy * part["count"]).groupby(["family", "method", "seed"], sort=False)
+        means = (runs.right.sum() / runs["count"].sum()).rename("accuracy").reset_index()
+        for family, ax in zip(names, row, strict=True):
+            _points(ax, part, means[means.family == family], "accuracy")
+            ax.set(title=family, xlabel="accuracy")
+            ax.locator_params("x", nbins=2)
+        row[0].set_ylabel(title)
+    return figure
+
+
+def reliability(frame: pd.DataFrame, fewest: int = 20) -> Figure:
+    """Accuracy against confidence, seeds pooled, in the bins that hold at least `fewest` images."""
+    views = {"clean, raw": (0, ""), "severity 5, raw": (5, ""), "severity 5, scaled": (5, "_scaled")}
+    parts = panels(frame)
+    figure, axes = canvas(len(parts), len(views), sharex=True, sharey=True)
+    for (title, part), row in zip(parts, axes, strict=True):
+        for (view, (severity, suffix)), ax in zip(views.items(), row, strict=True):
+            ax.plot([0, 1], [0, 1], color="#999999", lw=0.8, ls="--")
+            for method, runs in part[part.severity == severity].groupby("method", sort=False):
+                count, *values = (
+                    np.array(runs[f"bin_{k}{suffix}"].tolist()) for k in ("count", "confidence", "accuracy")
+                )
+                kept = count.sum(0) >= fewest
+                _line(ax, str(method), *((count * v).sum(0)[kept] / count.sum(0)[kept] for v in values))
+            ax.set(title=f"{title}\n{view}", xlabel="confidence")
+        row[0].set_ylabel("accuracy")
+    legend(figure)
+    return figure
+
+
+def detection(frame: pd.DataFrame) -> Figure:
+    """Histograms of confidence on the test set and on the first OOD set, and the ROC curve that they give."""
+    parts = panels(frame[frame.score == "confidence"])
+    figure, axes = canvas(len(parts), 3)
+    for (title, part), (known, unknown, roc) in zip(parts, axes, strict=True):
+        name = part["set"].iloc[0]
+        roc.plot([0, 1], [0, 1], color="#999999", lw=0.8, ls="--")
+        for method, runs in part[part["set"] == name].groupby("method", sort=False):
+            shares = [np.array(runs[key].tolist(), dtype=float) for key in ("in_histogram", "out_histogram")]
+            shares = [counts / counts.sum(1, keepdims=True) for counts in shares]
+            for ax, share in zip((known, unknown), shares, strict=True):
+                _line(ax, str(method), np.arange(20) / 20 + 0.025, share.mean(0).reshape(20, -1).sum(1), markers=False)
+            tpr, fpr = (np.pad(share[:, ::-1].cumsum(1), ((0, 0), (1, 0))) for share in shares)
+            roc.plot(fpr.T, tpr.T, color=look(str(method))[0], lw=0.5, alpha=0.35)
+            _line(roc, str(method), fpr.mean(0), tpr.mean(0), markers=False)
+        known.set(title=f"{title}\ntest images", xlabel="confidence", ylabel="share of images")
+        unknown.set(title=metric_label(name), xlabel="confidence")
+        roc.set(title="ROC curve", xlabel="false positive rate", ylabel="true positive rate")
+    legend(figure)
+    return figure
+
+
+def not_run() -> Figure:
+    figure, ((ax,),) = canvas(1, 1, height=0.2)
+    ax.text(0.5, 0.5, "not run", ha="center", va="center", color="#555555", style="italic", size=12)
+    ax.set_axis_off()
+    return figure
+
+
+def _line(ax: Axes, method: str, x: object, y: object, markers: bool = True) -> None:
+    colour, marker = look(method)
+    style = "--" if marker == "*" else "-"
+    ax.plot(
+        np.array(x),
+        np.array(y),
+        style,
+        color=colour,
+        marker=marker * markers,
+        ms=4,
+        label=method_label(method),
+        gid=method,
+    )
+
+
+def _band(ax: Axes, method: str, points: pd.DataFrame, markers: bool, hollow: bool) -> None:
+    """A line through the seeds' means, on their range. With `hollow`, a point of one seed has an open marker."""
+    (colour, marker), x = look(method), points.index
+    _line(ax, method, x, points["mean"], markers)
+    if len(points) > 1 and points["size"].min() > 1:
+        ax.fill_between(x, points["min"], points["max"], color=colour, alpha=0.18, lw=0)
+    else:  # a band that narrowed to a single seed would make it look certain
+        ax.vlines(x, points["min"], points["max"], color=colour, lw=6, alpha=0.18)
+    if hollow and markers:
+        ax.plot(points["mean"][points["size"] == 1], marker, color=colour, mfc="white", mew=0.8, ms=4)
+
+
+def _label(metric: str, severity: int | None) -> str:
+    return metric_label(metric) + ("" if severity is None else f", severity {severity}" if severity else ", clean")
+
+
+def _points(ax: Axes, everything: pd.DataFrame, runs: pd.DataFrame, metric: str) -> None:
+    methods = list(dict.fromkeys(everything.method))
+    for place, method in enumerate(methods):
+        values, (colour, marker) = runs[runs.method == method][metric], look(method)
+        ax.plot(
+            values, [place] * len(values), marker, color=colour, ms=9 if marker == "*" else 5, alpha=0.75, gid=method
+        )
+        ax.plot(values.mean(), place, "|", color="black", ms=13, zorder=1.8)
+    ax.set_yticks(range(len(methods)), map(method_label, methods))
+    ax.set_ylim(len(methods) - 0.5, -0.5)
+    ax.locator_params("x", nbins=4)

@@ -1,0 +1,62 @@
+"""Options and displays that the commands share."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from typer import Option
+
+from divlib.study.running.estimate import duration
+
+Settings = Annotated[list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Change any field of the spec.")]
+Records = Annotated[Path, Option(help="The folder of your own records and weights.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default CUDA, if it is there.")]
+Compile = Annotated[bool, Option("--compile", help="Use torch.compile, which takes a minute or more to start.")]
+
+
+def pairs(settings: list[str] | None) -> dict[str, str]:
+    for setting in settings or []:
+        if "=" not in setting:
+            raise ValueError(f"expected FIELD=VALUE, as in lr=0.003, not {setting!r}")
+    return {name.strip(): value.strip() for name, _, value in (setting.partition("=") for setting in settings or [])}
+
+
+def console(stderr: bool = False) -> Console:
+    """Names from the user's data are printed as they are, never read as markup."""
+    terminal = (sys.stderr if stderr else sys.stdout).isatty()  # Jupyter sets FORCE_COLOR, which rich takes for one
+    return Console(stderr=stderr, force_terminal=terminal, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def progress_bars(shown: bool = True) -> Progress:
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    output = console(stderr=True)
+    return Progress(
+        *columns, console=output, transient=True, refresh_per_second=2, disable=not (shown and output.is_terminal)
+    )
+
+
+@contextmanager
+def meter(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A progress callback that shows the time left: a bar in a terminal, and a line now and then in a log."""
+    marks: list[tuple[float, int]] = []
+
+    def update(done: int, total: int) -> None:
+        bars.update(task, completed=done, total=total)
+        now = time.monotonic()
+        if not marks:
+            marks.append((now, done))
+        elif bars.disable and done < total and now - marks[-1][0] > min(5 * len(marks), 60):
+            left = (now - marks[-1][0]) / (done - marks[-1][1]) * (total - done)
+            bars.console.print(
+                f"{label}: {done / total:.0%}, about {duration(left) if left > 90 else f'{left:.0f} s'} left"
+            )
+            marks.append((now, done))
+
+    with progress_bars() as bars:
+        task = bars.add_task(label, total=None)
+        yield update

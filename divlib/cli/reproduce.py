@@ -1,0 +1,100 @@
+"""`divlib reproduce`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+from rich.progress import Progress, TaskID
+from typer import Argument, Option
+
+from divlib.cli.common import Compile, Device, Records, Settings, console, pairs, progress_bars
+from divlib.spec import Spec
+from divlib.study.papers.experiments import EXPERIMENTS, PRESETS
+from divlib.study.papers.selection import Selection
+from divlib.study.records import Store
+from divlib.study.running import estimate
+from divlib.study.running.sweep import Outcome, Worker, devices, sweep
+from divlib.training import Speed
+
+
+def reproduce(
+    profile: Annotated[str, Option(help="smoke, cpu, gpu or paper.")],
+    experiments: Annotated[
+        list[str] | None, Argument(help=f"By default all. Any of: {', '.join(EXPERIMENTS | PRESETS)}.")
+    ] = None,
+    jobs: Annotated[int | None, Option(min=1, help="Runs at a time. By default one for each GPU, or core.")] = None,
+    minutes: Annotated[float | None, Option(min=0, help="Stop after this long; the next call goes on.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what is missing, and how long it would take.")] = False,
+    fresh: Annotated[bool, Option("--fresh", help="Ignore the shipped records.")] = False,
+    reevaluate: Annotated[bool, Option("--reevaluate", help="Score your kept weights again.")] = False,
+    records: Records = Path("runs"),
+    settings: Settings = None,
+    device: Device = None,
+    compile: Compile = False,
+    slurm: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Submit to Slurm with this setting, as in partition=gpu.")
+    ] = None,
+) -> None:
+    """Train and score the runs that the papers' tables and figures still lack."""
+    store, speed, say = Store(profile, records.resolve(), fresh), Speed(compile=compile), console().print
+    specs = Selection.of(profile, pairs(settings)).specs(experiments or ())
+    if not specs:
+        raise ValueError("these settings leave no run in these experiments")
+    if reevaluate:
+        todo = [spec for spec in specs if store.own(spec).exists() and store.own(spec, ".safetensors").exists()]
+        if not todo:
+            raise ValueError(f"none of these runs has a record and kept weights in {store.folder}")
+    else:
+        todo = _missing(specs, store)
+
+    if dry_run:
+        for spec in todo:
+            say(str(spec))
+        slots = devices(jobs, device)
+        seconds = (
+            0 if reevaluate else estimate.seconds(todo, Speed(device=slots[0])) / max(min(len(slots), len(todo)), 1)
+        )
+        say(
+            f"{len(todo)} {'to score again' if reevaluate else 'missing'}"
+            + (f", about {estimate.duration(seconds)}" if seconds else "")
+        )
+    elif slurm and todo:
+        from divlib.study.running.slurm import submit
+
+        array = submit(todo, store, Speed(device=device, compile=compile), pairs(slurm), jobs, minutes, reevaluate)
+        say(f"submitted {len(todo)} runs as Slurm job {array}; the logs are in {store.root / 'slurm'}")
+    else:
+        with progress_bars() as bars:
+            watch = _Display(bars, todo)
+            outcome = sweep(
+                todo, store, devices(jobs, device), speed, minutes=minutes, reevaluate=reevaluate, watch=watch
+            )
+        counts = [f"{count} {ending}" for ending, count in Counter(outcome.endings.values()).items()]
+        say(", ".join([*counts, f"{len(_missing(specs, store))} missing"]))
+        if outcome.errors:
+            raise ValueError("; ".join(dict.fromkeys(outcome.errors.values())))
+
+
+def _missing(specs: list[Spec], store: Store) -> list[Spec]:
+    return [spec for spec in specs if store.get(spec) is None]
+
+
+class _Display:
+    """A bar for the sweep, a bar for each worker, and a line for each run that ends."""
+
+    def __init__(self, bars: Progress, specs: list[Spec]) -> None:
+        self.bars, self.unreported = bars, {spec.id: spec for spec in specs}
+        self.total = bars.add_task(f"{len(specs)} runs", total=len(specs))
+        self.tasks: dict[str, TaskID] = {}
+
+    def __call__(self, workers: list[Worker], outcome: Outcome) -> None:
+        running = {f"{worker.spec}: {worker.progress[0]}": worker.progress for worker in workers}
+        for label in self.tasks.keys() - running.keys():
+            self.bars.remove_task(self.tasks.pop(label))
+        for label, (_, done, total) in running.items():
+            if label not in self.tasks:
+                self.tasks[label] = self.bars.add_task(label, completed=done)
+            self.bars.update(self.tasks[label], completed=done, total=total)
+        for ended in outcome.endings.keys() & self.unreported.keys():
+            self.bars.console.print(f"{self.unreported.pop(ended)}: {outcome.endings[ended]}")
+        self.bars.update(self.total, completed=len(outcome.endings))

@@ -1,0 +1,85 @@
+"""`divlib train`."""
+
+import shlex
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from divlib.cli.common import Compile, Device, Settings, console, meter, pairs
+from divlib.datasets import Dataset
+from divlib.project.folder import CHECKPOINT, Project
+from divlib.training import Speed
+
+
+def train(
+    data: Annotated[str, Argument(help="A built-in name, a folder of class folders, a CSV file or an .npz.")],
+    out: Annotated[Path, Option(help="The folder to write the run into.")],
+    architecture: Annotated[str | None, Option(help="deep, tree or batch. By default tree.")] = None,
+    members: Annotated[int | None, Option(help="By default 5.")] = None,
+    regularizer: Annotated[str | None, Option(help="none, sd, adp, sd+adp and others. By default sd.")] = None,
+    epochs: Annotated[int | None, Option(help="By default, more for less data.")] = None,
+    seed: Annotated[int | None, Option(help="By default 0.")] = None,
+    settings: Settings = None,
+    device: Device = None,
+    compile: Compile = False,
+) -> None:
+    """Train a calibrated ensemble on your images. If it is stopped, the same command goes on."""
+    options = {
+        "architecture": architecture,
+        "members": members,
+        "regularizer": regularizer,
+        "epochs": epochs,
+        "seed": seed,
+    }
+    given = pairs(settings) | {name: value for name, value in options.items() if value is not None}
+    speed, say = Speed(device=device, compile=compile).resolved(), console().print
+    project, dataset = Project.plan(data, out, given)
+    with project.claimed():
+        if project.finished:
+            project.model()
+            say(f"{out} already holds this run, finished")
+            return
+        say(_describe(project, dataset, speed))
+        if (out / CHECKPOINT).exists():
+            say("resuming from the checkpoint")
+        with meter("training") as show, _stoppable(show) as progress:
+            model = project.train(dataset, speed, progress)
+    say(f"saved, with temperature {model.temperature:.2f}; next: divlib evaluate {shlex.quote(str(out))}")
+
+
+def _describe(project: Project, data: Dataset, speed: Speed) -> str:
+    spec, (channels, height, width) = project.spec, project.shape
+    kind = "grey" if channels == 1 else "colour"
+    return (
+        f"{len(data.classes)} classes; {len(data.train):,} images to train on, {len(data.validation or ()):,} to "
+        f"calibrate on and {len(data.test):,} to test on\nread as {height}×{width} {kind}; "
+        f"{spec.architecture} ensemble of {spec.members} {spec.backbone}, regularizer {spec.recipe.regularizer}, "
+        f"{spec.recipe.epochs} epochs, on {speed.device}"
+    )
+
+
+@contextmanager
+def _stoppable(show: Callable[[int, int], None]) -> Iterator[Callable[[int, int], None]]:
+    """Ctrl-C and `kill` act between two steps, where `fit` can write its checkpoint. A second one acts at once."""
+    received: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        received.append(number)
+        signal.signal(number, before[number])
+
+    def progress(done: int, total: int) -> None:
+        show(done, total)
+        if received:
+            console(stderr=True).print(f"stopped at step {done:,} of {total:,}; the same command goes on from there")
+            raise Exit(128 + received[0])
+
+    before = {int(number): signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield progress
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,58 @@
+"""Tiny ImageNet. Its test images have no labels, so its validation set serves as the test split."""
+
+from pathlib import Path
+
+import torch
+
+from divlib.datasets._reading import reading
+from divlib.datasets.builtin.downloads import Source, fetch
+from divlib.datasets.cache import collect, files_key
+from divlib.datasets.images import read_image
+from divlib.datasets.splits import Split
+
+SOURCE = Source(
+    "http://cs231n.stanford.edu/tiny-imagenet-200.zip", "90528d7ca1a48142e341f4ef8d21d0de", "tiny-imagenet-200"
+)
+REDUCED_PER_CLASS = 10
+REDUCED_TEST_IMAGES = 4000
+_SHAPE = (3, 64, 64)
+
+
+def read_tinyimagenet(split: str, reduced: bool) -> Split:
+    labelled = _train_files(reduced) if split == "train" else _validation_files(reduced)
+    decoded = (read_image(path, _SHAPE) for path in labelled)
+    images = collect(decoded, (len(labelled), *_SHAPE), lambda: files_key(labelled), keep=True)
+    return Split(images, torch.tensor(list(labelled.values()), dtype=torch.int64))
+
+
+def tinyimagenet_classes() -> tuple[str, ...]:
+    """The WordNet ids, sorted as torchvision's ImageFolder sorts them."""
+    with reading(path := fetch(SOURCE) / "wnids.txt"):
+        return tuple(sorted(path.read_text().split()))
+
+
+def _train_files(reduced: bool) -> dict[Path, int]:
+    labelled: dict[Path, int] = {}
+    for label, wnid in enumerate(tinyimagenet_classes()):
+        with reading(folder := SOURCE.path / "train" / wnid / "images"):
+            numbers = range(REDUCED_PER_CLASS) if reduced else sorted(map(_number, folder.glob(f"{wnid}_*.JPEG")))
+        labelled |= {folder / f"{wnid}_{number}.JPEG": label for number in numbers}
+    return labelled
+
+
+def _validation_files(reduced: bool) -> dict[Path, int]:
+    labels = {wnid: label for label, wnid in enumerate(tinyimagenet_classes())}
+    folder = SOURCE.path / "val"
+    with reading(path := folder / "val_annotations.txt"):
+        rows = [line.split() for line in path.read_text().splitlines()]
+        if not all(len(row) > 1 and row[1] in labels for row in rows):
+            raise ValueError("it is damaged, or names a class that wnids.txt lacks")
+        by_number = {_number(Path(name)): labels[wnid] for name, wnid, *_ in rows}
+        numbers = range(REDUCED_TEST_IMAGES) if reduced else sorted(by_number)
+        if missing := set(numbers) - set(by_number):
+            raise ValueError(f"it has no line for val_{min(missing)}.JPEG")
+    return {folder / "images" / f"val_{number}.JPEG": by_number[number] for number in numbers}
+
+
+def _number(path: Path) -> int:
+    return int(path.stem.rpartition("_")[2])

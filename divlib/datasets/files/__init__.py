@@ -1,0 +1,1 @@
+"""The user's own data: folders, CSV files and .npz files."""

@@ -1,0 +1,127 @@
+"""Scoring an ensemble on clean, corrupted and unfamiliar images."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pandas as pd
+from torch import Tensor
+
+from divlib import metrics
+from divlib._names import check_name
+from divlib.datasets import Split, as_images, content_order
+from divlib.datasets.corruptions import CORRUPTIONS, cached_corrupt, corrupt
+from divlib.datasets.sources import check_labels, whole
+from divlib.evaluation.predictor import Predictor
+from divlib.evaluation.scoring import brief, detection, join, outcomes, summary
+from divlib.models import Ensemble
+from divlib.models.checks import check_ensemble, count_classes
+
+SEVERITIES = (1, 2, 3, 4, 5)
+CHUNK_BYTES = 2**25  # images are corrupted and scored this much at a time
+LARGEST_CACHE_BYTES = 2**32  # for all the corrupted copies of one test set
+SMALL_TEST_SET = 1900
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Three DataFrames: `severity` (0 is clean), `corruptions` and `ood`.
+
+    NLL, Brier and ECE come three ways: raw; `_scaled`, by a temperature cross-validated at that severity; and
+    `_clean_t`, by the model's own temperature, or else by the one that fits the clean test images.
+    """
+
+    severity: pd.DataFrame
+    corruptions: pd.DataFrame
+    ood: pd.DataFrame
+
+    def to_frame(self) -> pd.DataFrame:
+        """Every single-number metric, with a row for each severity."""
+        return self.severity.set_index("severity").select_dtypes("number")
+
+    def __repr__(self) -> str:
+        return repr(self.to_frame())
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(float_format="{:.3f}".format)
+
+
+def evaluate(
+    model: Ensemble,
+    test: Any,
+    *,
+    shift: bool | Literal["sliced", "full"] = True,
+    ood: Any = None,
+    corrupted: Callable[[str, int], Split] | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> Scores:
+    """Score an ensemble, on the device where it is. The result does not depend on the order of the images.
+
+    Args:
+        model: any of the four ensembles.
+        test: a data set's `.test`, a pair (images, labels) of arrays, or a torch Dataset or DataLoader.
+        shift: "sliced" gives each of the 19 corruptions its own slice of the images; "full" runs each on all of them.
+            True is "sliced" from 1,900 images up and "full" below. False scores the clean images only.
+        ood: unfamiliar images to tell from the test images, or a dict of such sets by name.
+        corrupted: returns ready-made images for (corruption, severity), in place of generated ones.
+        progress: called with (sets done, sets).
+    """
+    check_ensemble(model)
+    test = whole(test)
+    if shift is True:
+        shift = "sliced" if len(test) >= SMALL_TEST_SET else "full"
+    if shift:
+        check_name("shift", shift, ("sliced", "full"))
+    if len(test) < (needed := len(CORRUPTIONS) if shift == "sliced" else 2):
+        raise ValueError(f"scoring needs at least {needed} test images, not {len(test)}")
+    check_labels(test.labels, count_classes(model, test.images[:2].to(model.device)))
+    unfamiliar = _unfamiliar(ood, test)
+    predict, order = Predictor(model), content_order(test.images)
+    chunk = max(CHUNK_BYTES // test.images[0].nbytes, 1)
+    copies = len(SEVERITIES) * (1 if shift == "sliced" else len(CORRUPTIONS))
+    make = cached_corrupt if copies * test.images.nbytes <= LARGEST_CACHE_BYTES else corrupt
+
+    clean = join(outcomes(*predict(test.images[index]), test.labels[index]) for index in order.split(chunk))
+    temperature = model.temperature or metrics.fit_temperature(clean["probs"], clean["labels"])
+    rows, per_corruption = [{"severity": 0, **summary(clean, model.temperature)}], []
+    for severity in SEVERITIES if shift else ():
+        pooled = []
+        for number, name in enumerate(CORRUPTIONS):
+            index = order[number :: len(CORRUPTIONS)] if shift == "sliced" else order
+            parts = _shifted(test, index.split(chunk), name, severity, make, corrupted)
+            pooled.append(join(outcomes(*predict(part.images), part.labels) for part in parts))
+            per_corruption.append({"corruption": name, "severity": severity, **brief(pooled[-1])})
+            if progress:
+                progress(len(per_corruption), len(SEVERITIES) * len(CORRUPTIONS))
+        rows.append({"severity": severity, **summary(join(pooled), temperature)})
+
+    separation = []
+    for name, images in unfamiliar.items():
+        outside = join(outcomes(*predict(part)) for part in images.split(chunk))
+        separation += [{"set": name, **row} for row in detection(clean, outside)]
+    return Scores(pd.DataFrame(rows), pd.DataFrame(per_corruption), pd.DataFrame(separation))
+
+
+def _shifted(
+    test: Split,
+    chunks: Iterable[Tensor],
+    name: str,
+    severity: int,
+    make: Callable[..., Tensor],
+    ready: Callable[[str, int], Split] | None,
+) -> Iterator[Split]:
+    for seed, index in enumerate(chunks):
+        if ready:
+            yield ready(name, severity)[index]
+        else:
+            yield Split(make(test.images[index], name, severity, seed), test.labels[index])
+
+
+def _unfamiliar(ood: Any, test: Split) -> dict[str, Tensor]:
+    named = {} if ood is None else ood if isinstance(ood, Mapping) else {"ood": ood}
+    sets = {name: as_images(getattr(images, "images", images)) for name, images in named.items()}
+    for name, images in sets.items():
+        if images.shape[1:] != test.images.shape[1:] or not len(images):
+            wanted = tuple(test.images.shape[1:])
+            raise ValueError(f"the OOD set {name!r} has shape {tuple(images.shape)}, but its images must be {wanted}")
+    return sets

@@ -1,0 +1,1 @@
+"""A user's own run: its folder, defaults and report."""

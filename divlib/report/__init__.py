@@ -1,1 +1,0 @@
-"""Tables, figures, the book and the report on a user's model."""

@@ -1,0 +1,1 @@
+"""What the papers did and claim: rows, experiments, claims and profiles."""

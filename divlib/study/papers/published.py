@@ -1,0 +1,47 @@
+"""The papers' own numbers."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from divlib.study.papers.rows import Row
+
+_PACKAGE = Path(__file__).resolve().parents[2]
+# A wheel carries the book's sources and data inside the package; in a checkout they lie beside it.
+SOURCES = _PACKAGE / "_sources" if (_PACKAGE / "_sources").is_dir() else _PACKAGE.parent
+
+
+@cache
+def _read(name: str) -> pd.DataFrame:
+    return pd.read_csv(SOURCES / "data" / "published" / f"{name}.csv")
+
+
+@cache
+def _cells() -> dict[tuple[Row, str, int], dict[int, dict[str, Any]]]:
+    cells: dict[tuple[Row, str, int], dict[int, dict[str, Any]]] = {}
+    for cell in pd.concat([_read("mehrtens"), _read("fdl")]).fillna({"variant": ""}).to_dict("records"):
+        row = Row(cell["method"], cell["architecture"], cell["dataset"], cell["members"], cell["variant"])
+        cells.setdefault((row, cell["metric"], cell["severity"]), {})[cell["table"]] = dict(cell)  # type: ignore[arg-type]
+    return cells
+
+
+def published(row: Row, metric: str, severity: int, table: int | None = None) -> dict[str, Any] | None:
+    """A cell's `mean`, `std`, `status` and `table`. Tables disagree in places: `table` goes first, then Table 6."""
+    tables = _cells().get((row, metric, severity), {})
+    return next((tables[number] for number in (table, 6, *tables) if number in tables), None)
+
+
+def fdl_presets() -> pd.DataFrame:
+    """The supplement's Table 4."""
+    return _read("fdl-hyperparameters").drop(columns="table")
+
+
+def fdl_preset(network: str, dataset: str, members: int) -> dict[str, Any]:
+    """The row of the supplement's Table 4 that is nearest to these, as fields of a spec."""
+    rows = fdl_presets().query("architecture == @network")
+    if (rows.dataset == dataset).any():
+        rows = rows[rows.dataset == dataset]
+    nearest = rows.iloc[int((rows.members - members).abs().argmin())]
+    return {str(k): v for k, v in nearest.drop(["architecture", "dataset", "members"]).dropna().items()}

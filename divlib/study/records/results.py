@@ -1,0 +1,81 @@
+"""The records that a selection points to, in every profile that has some."""
+
+import filecmp
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from divlib.spec import Spec
+from divlib.study.papers.rows import Row
+from divlib.study.papers.selection import MOST_SEEDS, Selection
+from divlib.study.records import SHIPPED, Record, Store
+
+
+@dataclass(frozen=True)
+class Results:
+    """One source of numbers: a profile's records, or a user's re-runs of shipped ones. Sources are never mixed."""
+
+    label: str
+    selection: Selection
+    store: Store
+    _records: dict[Row, dict[int, Record]] = field(default_factory=dict, compare=False)
+
+    def specs(self, row: Row) -> dict[int, Spec]:
+        """By seed; none if the row cannot be run, as when it has more members than its regularizer allows."""
+        try:
+            return {seed: self.selection.spec(row, seed) for seed in self.selection.axes.get("seed", range(MOST_SEEDS))}
+        except ValueError:
+            return {}
+
+    def runs(self, row: Row) -> dict[int, Record]:
+        """Every seed that has a record, whether or not the profile plans it."""
+        if row not in self._records:
+            found = {seed: self.store.get(spec) for seed, spec in self.specs(row).items()}
+            self._records[row] = {seed: record for seed, record in found.items() if record}
+        return self._records[row]
+
+    def usual_setup(self, rows: list[Row]) -> str | None:
+        """The setup on which the most of these rows have a run."""
+        counts = Counter(setup for row in rows for setup in sorted({run.setup for run in self.runs(row).values()}))
+        return max(counts, key=counts.__getitem__, default=None)
+
+    def forget(self) -> None:
+        self._records.clear()
+
+    def frame(self, rows: list[Row], table: str) -> pd.DataFrame:
+        """One of the records' tables, stacked over the finished runs, with the row's fields and the seed.
+
+        `attrs["varied"]` lists the fields in which the rows differ, whether or not they have been run.
+        """
+        runs = [(row, seed, record) for row in rows for seed, record in self.runs(row).items() if not record.diverged]
+        frames = [record.table(table).assign(**_as_run(row, record), seed=seed) for row, seed, record in runs]
+        stacked = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+        stacked.attrs["varied"] = [key for key in asdict(Row()) if len({getattr(row, key) for row in rows}) > 1]
+        return stacked
+
+
+def _as_run(row: Row, record: Record) -> dict[str, Any]:
+    """A row's fields, naming the data and the network that the profile put in place of the paper's."""
+    spec = record.content["spec"]
+    return asdict(row) | {
+        "dataset": spec["dataset"],
+        "architecture": spec["backbone"] if row.is_fdl else row.architecture,
+    }
+
+
+def sources(selection: Selection, root: Path, fresh: bool) -> Iterator[Results]:
+    """The chosen profile first, then each other real profile that has records."""
+    others = [] if selection.profile == "smoke" else [p for p in ("cpu", "gpu", "paper") if p != selection.profile]
+    for profile in (selection.profile, *others):
+        own = {path.name for path in (root / profile).glob("*.json")}
+        shipped = set() if fresh else {path.name for path in (SHIPPED / profile).glob("*.json")}
+        chosen = replace(selection, profile=profile)
+        if own or shipped or profile == selection.profile:
+            yield Results(profile, chosen, Store(profile, root, fresh))
+        # A copy of a shipped record is not a re-run.
+        if any(not filecmp.cmp(root / profile / name, SHIPPED / profile / name, False) for name in own & shipped):
+            yield Results(f"{profile}, yours", chosen, Store(profile, root, fresh=True))

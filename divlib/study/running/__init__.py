@@ -1,0 +1,1 @@
+"""From specs to records: one run, a sweep, or a Slurm array."""

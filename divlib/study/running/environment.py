@@ -1,0 +1,57 @@
+"""What a record says about the machine and the code that made it."""
+
+import json
+import platform
+import re
+import subprocess
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy
+import PIL
+import torch
+
+import divlib
+from divlib.models import kernels
+from divlib.training import Speed
+
+
+def environment(speed: Speed) -> dict[str, Any]:
+    versions = {module.__name__: str(module.__version__) for module in (divlib, torch, numpy, PIL, cv2)}
+    paths = {"bf16": speed.bf16, "graph": speed.graph, "batched": speed.batched, "compile": speed.compile}
+    return {
+        "hardware": hardware(torch.device(str(speed.device))),
+        "threads": torch.get_num_threads(),
+        "speed": paths | {"kernels": speed.device == "cpu" and kernels.available()},
+        "versions": {"python": platform.python_version(), **versions},
+        "commit": _commit(),
+        "date": datetime.now(UTC).date().isoformat(),
+    }
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    with suppress(OSError):
+        if name := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return name[1]
+    return platform.processor() or platform.machine()
+
+
+def _commit() -> str | None:
+    """The checkout's commit, with "+changes" if the package differs from it; or the one that pip installed."""
+    root = Path(divlib.__file__).parents[1]
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, check=True).stdout.strip()
+
+    with suppress(OSError, subprocess.CalledProcessError):
+        if (root / ".git").exists():
+            return git("rev-parse", "HEAD") + ("+changes" if git("status", "--porcelain", "divlib") else "")
+    with suppress(metadata.PackageNotFoundError, KeyError):
+        return json.loads(metadata.distribution("divlib").read_text("direct_url.json") or "{}")["vcs_info"]["commit_id"]
+    return None

@@ -1,0 +1,132 @@
+"""From a spec to its record."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import pandas as pd
+from filelock import FileLock
+from torch import Tensor
+
+from divlib._files import data_folder
+from divlib.datasets import Dataset, fingerprint, load_dataset, load_official_corruption, load_unlabelled
+from divlib.datasets.splits import content_digests
+from divlib.evaluation import evaluate
+from divlib.models import Ensemble, load, save
+from divlib.spec import CLASSES, Spec, load_images
+from divlib.study.records import FORMAT, Record, Store
+from divlib.study.running.environment import environment
+from divlib.training import Diverged, Speed, fit
+from divlib.training.speed import one_thread
+
+Progress: TypeAlias = Callable[[str, int, int], object]  # the stage, the steps done, the steps
+_COSTS = ["steps", "seconds", "cpu_seconds"]
+
+
+def run(
+    spec: Spec,
+    store: Store,
+    speed: Speed | None = None,
+    *,
+    reevaluate: bool = False,
+    wait: bool = True,
+    progress: Progress = lambda stage, done, total: None,
+) -> Record:
+    """Train and score `spec`, from its checkpoint if it has one, unless the store's own folder has its record.
+
+    A lock keeps two processes off one run; without `wait`, a held lock raises `filelock.Timeout`. With `reevaluate`,
+    the kept weights are scored again.
+    """
+    store.check_writable()
+    store.folder.mkdir(parents=True, exist_ok=True)
+    speed, path = (speed or Speed()).resolved(), store.own(spec)
+    with FileLock(store.folder / f".{spec.id}.lock", timeout=-1 if wait else 0), one_thread():
+        for leftover in store.folder.glob(f".{spec.id}.*.part"):
+            leftover.unlink()
+        if reevaluate:
+            _score_again(spec, store, speed, progress).write(path)
+        elif not path.exists():
+            _train(spec, store, speed, progress).write(path)
+        store.own(spec, ".checkpoint").unlink(missing_ok=True)
+    return Record.read(path)
+
+
+def load_data(spec: Spec) -> tuple[Dataset, dict[str, Tensor], Tensor | None]:
+    """The data set, its OOD sets, and the pool of noise images if the recipe draws from one."""
+    source = data_folder() / "imagenet" if spec.dataset == "imagenet" else spec.dataset
+    if spec.dataset in CLASSES:
+        data = load_dataset(source, subset=spec.subset)
+        names = ["photos"] if spec.dataset == "digits" else [n for n in ("tinyimagenet", "svhn") if n != spec.dataset]
+    else:
+        data, names = load_images(source, spec.backbone, size=spec.size), []
+    shape = data.shape
+    return data, {name: load_unlabelled(name, shape, subset=spec.subset) for name in names}, spec.noise_pool(shape)
+
+
+def _train(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record:
+    data, ood, pool = load_data(spec)
+    if spec.corruptions == "official" and spec.shift != "none":
+        load_official_corruption(spec.dataset, "fog", 1)  # a missing file should stop the run now, not after training
+    model = spec.build(len(data.classes), data.shape)
+    model.classes = data.classes
+    checkpoint, report = store.own(spec, ".checkpoint"), partial(progress, "training")
+    curve, scores, scoring = pd.DataFrame(), {"severity": {}, "corruptions": {}, "ood": {}}, 0.0  # type: ignore[var-annotated]
+    try:
+        curve = fit(model, data.train, spec.recipe, checkpoint=checkpoint, noise=pool, speed=speed, progress=report)
+        save(model, store.own(spec, ".safetensors"))
+        start = time.perf_counter()
+        scores = _score(spec, model, data, ood, progress)
+        status, scoring = "finished", time.perf_counter() - start
+    except Diverged as error:
+        status, curve = "diverged", error.curve if curve.empty else curve
+
+    steps, seconds, cpu_seconds = map(float, curve.reindex(columns=_COSTS).sum())
+    cost = {
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "seconds_per_step": seconds / steps if steps else None,
+        "cpu_seconds_per_step": cpu_seconds / steps if steps else None,
+        "training_seconds": seconds,
+        "training_cpu_seconds": cpu_seconds,
+        "wall_seconds": seconds + scoring,
+    }
+    return Record(
+        {"format": FORMAT, "id": spec.id, "status": status, "spec": spec.fields(), "data": _identify(data, ood, pool)}
+        | scores
+        | {"curve": curve.drop(columns=_COSTS, errors="ignore").to_dict("list"), "cost": cost}
+        | {"environment": environment(speed)}
+    )
+
+
+def _score_again(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record:
+    before, (data, ood, pool) = Record.read(store.own(spec)).content, load_data(spec)
+    identity = _identify(data, ood, pool) | {
+        key: before["data"][key] for key in ("train", "noise") if key in before["data"]
+    }
+    scores = _score(spec, load(store.own(spec, ".safetensors")).to(speed.device), data, ood, progress)
+    return Record(before | scores | {"data": identity, "reevaluated": environment(speed)})
+
+
+def _score(spec: Spec, model: Ensemble, data: Dataset, ood: dict[str, Tensor], progress: Progress) -> dict[str, Any]:
+    scores = evaluate(
+        model,
+        data.test,
+        shift=False if spec.shift == "none" else spec.shift,
+        ood=ood,
+        corrupted=partial(load_official_corruption, spec.dataset) if spec.corruptions == "official" else None,
+        progress=partial(progress, "scoring"),
+    )
+    return {name: table.to_dict("list") for name, table in vars(scores).items()}
+
+
+def _identify(data: Dataset, ood: dict[str, Tensor], pool: Tensor | None) -> dict[str, Any]:
+    """Sizes and fingerprints. Scores do not depend on the test images' order, so neither does their fingerprint."""
+    train, test = data.train, data.test
+    content = sorted(zip(content_digests(test.images), test.labels.tolist(), strict=True))
+    unlabelled = ood if pool is None else ood | {"noise": pool}
+    return {
+        "train": {"size": len(train), "fingerprint": fingerprint(train.images, train.labels)},
+        "test": {"size": len(test), "fingerprint": hashlib.sha256(repr(content).encode()).hexdigest()[:16]},
+        **{name: {"size": len(images), "fingerprint": fingerprint(images)} for name, images in unlabelled.items()},
+    }
