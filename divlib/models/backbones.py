@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from divlib._names import check_name
+from divlib.models.resnet import Block
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -29,25 +29,6 @@ class Normalize(nn.Module):
         # Broadcasting over three channels is slow when they come last, so spread them over a whole image first.
         blank = torch.zeros_like(images[:1])
         return (images - (blank + self.mean)) / (blank + self.std)
-
-
-class Block(nn.Module):
-    """He et al.'s basic block. Its shortcut has no weights: every second pixel, and zeros for the new channels."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.added = outputs - inputs
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, 2 if self.added else 1, 1, bias=False)
-        self.bn1 = nn.BatchNorm2d(outputs)
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
-        self.bn2 = nn.BatchNorm2d(outputs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
-        if self.added:
-            pixels = x.permute(0, 2, 3, 1)[:, ::2, ::2]  # permuted for the same reason as in GlobalPool
-            x = F.pad(pixels, (self.added // 2, self.added - self.added // 2)).permute(0, 3, 1, 2)
-        return y.add_(x).relu_()
 
 
 class GlobalPool(nn.Module):

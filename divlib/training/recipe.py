@@ -39,6 +39,7 @@ class Recipe:
         weight_decay: coupled L2.
         crop: pixels of padding for random crops; by default an eighth of the image's side.
         flip: whether to mirror half of the images.
+        balance: draw every class equally often, however rare it is.
         seed: draws the order, the augmentation and the noise, each from its own stream.
         loss: the members' cross-entropies as a "mean" or a "sum", or that of the "ensemble"'s mean prediction.
         split_batch: give each member of a `BatchEnsemble` its own part of the batch.
@@ -67,6 +68,7 @@ class Recipe:
     weight_decay: float = 2e-4
     crop: int | None = None
     flip: bool = False
+    balance: bool = False
     seed: int = 0
     loss: Literal["mean", "sum", "ensemble"] = "mean"
     split_batch: bool = False
