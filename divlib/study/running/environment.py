@@ -1,6 +1,7 @@
 """What a record says about the machine and the code that made it."""
 
 import json
+import os
 import platform
 import re
 import subprocess
@@ -19,16 +20,20 @@ import divlib
 from divlib.models import kernels
 from divlib.training import Speed
 
+PACKAGE = Path(divlib.__file__).parent
+COMMIT_FILE = "COMMIT"  # in the package's folder of a copy that travels without its history
+
 
 def environment(speed: Speed) -> dict[str, Any]:
     versions = {module.__name__: str(module.__version__) for module in (divlib, torch, numpy, PIL, cv2)}
     paths = {"bf16": speed.bf16, "graph": speed.graph, "batched": speed.batched, "compile": speed.compile}
     return {
         "hardware": hardware(torch.device(str(speed.device))),
+        "instructions": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
         "speed": paths | {"kernels": speed.device == "cpu" and kernels.available()},
         "versions": {"python": platform.python_version(), **versions},
-        "commit": _commit(),
+        "commit": commit(),
         "date": datetime.now(UTC).date().isoformat(),
     }
 
@@ -42,9 +47,12 @@ def hardware(device: torch.device) -> str:
     return platform.processor() or platform.machine()
 
 
-def _commit() -> str | None:
-    """The checkout's commit, with "+changes" if the package differs from it; or the one that pip installed."""
-    root = Path(divlib.__file__).parents[1]
+def commit() -> str | None:
+    """The checkout's commit, with "+changes" if the package differs from it.
+
+    Without a checkout: the one in DIVLIB_COMMIT, or that the copy was packed from, or that pip installed.
+    """
+    root = PACKAGE.parent
 
     def git(*arguments: str) -> str:
         return subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, check=True).stdout.strip()
@@ -52,6 +60,10 @@ def _commit() -> str | None:
     with suppress(OSError, subprocess.CalledProcessError):
         if (root / ".git").exists():
             return git("rev-parse", "HEAD") + ("+changes" if git("status", "--porcelain", "divlib") else "")
+    if named := os.environ.get("DIVLIB_COMMIT"):
+        return named
+    with suppress(FileNotFoundError):
+        return (PACKAGE / COMMIT_FILE).read_text().strip()
     with suppress(metadata.PackageNotFoundError, KeyError):
         return json.loads(metadata.distribution("divlib").read_text("direct_url.json") or "{}")["vcs_info"]["commit_id"]
     return None
