@@ -23,9 +23,8 @@ from divlib.datasets import (
     load_dataset,
     load_official_corruption,
     load_unlabelled,
-    svhn,
-    tinyimagenet,
 )
+from divlib.datasets.builtin import svhn, tinyimagenet
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the published set has")
 

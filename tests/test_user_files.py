@@ -27,8 +27,8 @@ from divlib.datasets import (
     images,
     load_dataset,
     read_image,
-    user,
 )
+from divlib.datasets.files import dataset
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -210,7 +210,7 @@ def test_limits(folder, monkeypatch):
         load_dataset(folder / "absent")
     with refused("is not a folder of class folders"):
         load_dataset(folder / NAMES[0])
-    monkeypatch.setattr(user, "read_image", None)  # both refusals come before any decoding
+    monkeypatch.setattr(dataset, "read_image", None)  # both refusals come before any decoding
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     with refused("GiB are free"):
         load_dataset(folder)
