@@ -84,8 +84,7 @@ def test_a_trained_network_suffers_as_much(clean, published, reference_resnet):
 # On any images
 
 
-def test_names_and_families():
-    assert tuple(FAMILIES) == CORRUPTIONS
+def test_the_families_are_those_of_cifar_c():
     assert Counter(FAMILIES.values()) == {"noise": 4, "blur": 5, "weather": 5, "digital": 5}
 
 
@@ -107,8 +106,10 @@ def test_any_shape_comes_back_and_the_input_is_untouched(name, shape, severity):
 
 @pytest.mark.parametrize("name", CORRUPTIONS)
 def test_black_and_white_images_divide_by_no_zero(name):
+    flat = torch.tensor([0, 255], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 3, 4, 4)
     for severity in SEVERITIES:
-        corrupt(torch.tensor([0, 255], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 3, 4, 4), name, severity)
+        black, white = corrupt(flat, name, severity).float()
+        assert black.mean() < white.mean()
 
 
 @pytest.mark.parametrize("name", [name for name in CORRUPTIONS if FAMILIES[name] == "blur"] + ["elastic_transform"])

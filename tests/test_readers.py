@@ -17,6 +17,7 @@ from scipy.io import savemat
 from sklearn.datasets import load_digits
 
 from divlib.datasets import (
+    BUILTIN,
     Split,
     fingerprint,
     hold_out,
@@ -293,6 +294,7 @@ def test_the_real_sets(real_data, monkeypatch):
         ("tinyimagenet", (2_000, 4_000), [107, 139]),
     ]:
         data = load_dataset(name, subset="reduced")
-        assert (len(data.train), len(data.test)) == counts
+        assert (len(data.train), len(data.test)) == counts == BUILTIN[name].reduced
+        assert (data.shape, len(data.classes)) == (BUILTIN[name].shape, BUILTIN[name].classes)
         assert data.test.labels[: len(first_test_labels)].tolist() == first_test_labels
         assert set(data.train.labels.tolist()) == set(range(len(data.classes)))

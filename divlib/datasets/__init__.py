@@ -1,8 +1,7 @@
 """Readers, downloads, augmentation and corruptions."""
 
 from divlib.datasets.arrays import as_images, as_split
-from divlib.datasets.builtin import DATASETS, load_unlabelled
-from divlib.datasets.builtin.cifar import load_official_corruption
+from divlib.datasets.builtin import BUILTIN, DATASETS, load_official_corruption, load_unlabelled
 from divlib.datasets.files.search import find_images
 from divlib.datasets.holdout import hold_out
 from divlib.datasets.images import read_image
@@ -10,6 +9,7 @@ from divlib.datasets.loading import load_dataset
 from divlib.datasets.splits import Dataset, Split, content_order, fingerprint
 
 __all__ = [
+    "BUILTIN",
     "DATASETS",
     "Dataset",
     "Split",

@@ -3,44 +3,63 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from torch import Tensor
 
 from divlib._files import data_folder
 from divlib._names import check_name
-from divlib.datasets.builtin.cifar import cifar_classes, read_cifar10, read_cifar100
-from divlib.datasets.builtin.embedded import photo_patches, read_digits
-from divlib.datasets.builtin.mnist import read_mnist
-from divlib.datasets.builtin.svhn import read_svhn
-from divlib.datasets.builtin.tinyimagenet import read_tinyimagenet, tinyimagenet_classes
+from divlib.datasets.builtin import cifar, embedded, mnist, svhn, tinyimagenet
+from divlib.datasets.builtin.downloads import Source
 from divlib.datasets.images import reshape_images
 from divlib.datasets.shapes import Shape, check_shape
 from divlib.datasets.splits import Dataset, Split
 
+SUBSETS = ("full", "reduced")
+
 
 @dataclass(frozen=True)
-class _Published:
+class Builtin:
+    label: str
     read: Callable[[str, bool], Split]  # takes the split's name, and whether to reduce it
-    train_images: int
-    test_images: int
-    classes: Callable[[], tuple[str, ...]] = lambda: tuple("0123456789")
+    shape: Shape
+    full: tuple[int, int]  # how many images to train on and to test on
+    reduced: tuple[int, int]
+    classes: int = 10
+    class_names: Callable[[], tuple[str, ...]] = lambda: tuple("0123456789")
+    mirrored: bool = False  # whether a mirror image keeps its label
+    official_corruptions: Source | None = None
 
 
-_SETS = {
-    "cifar10": _Published(read_cifar10, 50_000, 10_000, lambda: cifar_classes("cifar10")),
-    "cifar100": _Published(read_cifar100, 50_000, 10_000, lambda: cifar_classes("cifar100")),
-    "svhn": _Published(read_svhn, 73_257, 26_032),
-    "mnist": _Published(read_mnist, 60_000, 10_000),
-    "tinyimagenet": _Published(read_tinyimagenet, 100_000, 10_000, tinyimagenet_classes),
-    "digits": _Published(read_digits, 1_297, 500),
+def _cifar(classes: int, read: Callable[[str, bool], Split], reduced: int) -> Builtin:
+    names, corrupted = partial(cifar.cifar_classes, f"cifar{classes}"), cifar.CORRUPTED[f"cifar{classes}"]
+    counts = (50_000, 10_000), (reduced, 10_000)
+    return Builtin(f"CIFAR-{classes}", read, (3, 32, 32), *counts, classes, names, True, corrupted)
+
+
+BUILTIN = {
+    "cifar10": _cifar(10, cifar.read_cifar10, reduced=50_000),
+    "cifar100": _cifar(100, cifar.read_cifar100, reduced=20_000),
+    "svhn": Builtin("SVHN", svhn.read_svhn, (3, 32, 32), (73_257, 26_032), (15_999, 4_001)),
+    "mnist": Builtin("MNIST", mnist.read_mnist, (1, 28, 28), (60_000, 10_000), (60_000, 10_000)),
+    "tinyimagenet": Builtin(
+        "Tiny ImageNet",
+        tinyimagenet.read_tinyimagenet,
+        tinyimagenet.SHAPE,
+        (100_000, 10_000),
+        (2_000, 4_000),
+        classes=200,
+        class_names=tinyimagenet.tinyimagenet_classes,
+        mirrored=True,
+    ),
+    "digits": Builtin("digits", embedded.read_digits, (1, 8, 8), (1_297, 500), (1_297, 500)),
 }
-DATASETS = tuple(_SETS)
-SUBSETS = ("full", "reduced")
+DATASETS = tuple(BUILTIN)
 
 
 def load_builtin(name: str, subset: str) -> Dataset:
     test = _read(name, "test", subset)  # the smaller one first, so that a missing file is reported sooner
-    return Dataset(_read(name, "train", subset), test, _SETS[name].classes())
+    return Dataset(_read(name, "train", subset), test, BUILTIN[name].class_names())
 
 
 def load_unlabelled(name: str, shape: Shape, *, subset: str = "full", split: str = "test") -> Tensor:
@@ -48,17 +67,23 @@ def load_unlabelled(name: str, shape: Shape, *, subset: str = "full", split: str
 
     `name` is a built-in set, or "photos" for 500 patches of scikit-learn's sample photographs.
     """
-    check_name("data set", name, (*DATASETS, "photos"))
+    check_name("data set", name, (*BUILTIN, "photos"))
     check_name("subset", subset, SUBSETS)
     check_name("split", split, ("train", "test"))
     shape = check_shape(shape)
-    return reshape_images(photo_patches(split) if name == "photos" else _read(name, split, subset).images, shape)
+    images = embedded.photo_patches(split) if name == "photos" else _read(name, split, subset).images
+    return reshape_images(images, shape)
+
+
+def load_official_corruption(dataset: str, name: str, severity: int) -> Split:
+    """One corruption at one severity from Hendrycks and Dietterich's CIFAR-10-C or CIFAR-100-C, with its labels."""
+    sources = {key: one.official_corruptions for key, one in BUILTIN.items() if one.official_corruptions}
+    check_name("data set with official corruptions", dataset, sources)
+    return cifar.read_corrupted(sources[dataset], name, severity)
 
 
 def _read(name: str, split: str, subset: str) -> Split:
-    published = _SETS[name]
-    found = published.read(split, subset == "reduced")
-    expected = published.train_images if split == "train" else published.test_images
+    found, expected = BUILTIN[name].read(split, subset == "reduced"), BUILTIN[name].full[split == "test"]
     if subset == "full" and len(found) != expected:
         warnings.warn(
             f"{name} in {data_folder()} holds {len(found):,} {split} images, but the published set has {expected:,}",

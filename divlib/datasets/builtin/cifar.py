@@ -61,15 +61,13 @@ def cifar_classes(name: str) -> tuple[str, ...]:
     return classes
 
 
-def load_official_corruption(dataset: str, name: str, severity: int) -> Split:
-    """One corruption at one severity from Hendrycks and Dietterich's CIFAR-10-C or CIFAR-100-C, with its labels."""
+def read_corrupted(source: Source, name: str, severity: int) -> Split:
     from divlib.datasets.corruptions import CORRUPTIONS
 
-    check_name("data set with official corruptions", dataset, CORRUPTED)
     check_name("corruption", name, CORRUPTIONS)
     if severity not in range(1, 6):
         raise ValueError(f"severity must be 1, 2, 3, 4 or 5, not {severity!r}")
-    folder = fetch(CORRUPTED[dataset])
+    folder = fetch(source)
     with reading(path := folder / "labels.npy"):
         labels = np.load(path).reshape(5, -1)
     with reading(path := folder / f"{name}.npy"):

@@ -15,13 +15,13 @@ SOURCE = Source(
 )
 REDUCED_PER_CLASS = 10
 REDUCED_TEST_IMAGES = 4000
-_SHAPE = (3, 64, 64)
+SHAPE = (3, 64, 64)
 
 
 def read_tinyimagenet(split: str, reduced: bool) -> Split:
     labelled = _train_files(reduced) if split == "train" else _validation_files(reduced)
-    decoded = (read_image(path, _SHAPE) for path in labelled)
-    images = collect(decoded, (len(labelled), *_SHAPE), lambda: files_key(labelled), keep=True)
+    decoded = (read_image(path, SHAPE) for path in labelled)
+    images = collect(decoded, (len(labelled), *SHAPE), lambda: files_key(labelled), keep=True)
     return Split(images, torch.tensor(list(labelled.values()), dtype=torch.int64))
 
 
