@@ -1,4 +1,5 @@
 import copy
+from collections import OrderedDict
 from functools import partial
 
 import pytest
@@ -8,6 +9,7 @@ from torchvision import models
 
 import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, TreeNet, backbone, forward_with_noise
+from divlib.models import ENSEMBLES
 from divlib.models.members import batch_norms
 
 KINDS = {"deep": DeepEnsemble, "batch": BatchEnsemble, "fdl": FDLEnsemble} | {
@@ -195,3 +197,49 @@ def test_damaged_and_foreign_models_are_refused(tmp_path):
 def test_refuses(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("kind", ENSEMBLES.values(), ids=ENSEMBLES)
+def test_given_statistics_replace_those_of_a_backbone(kind, tmp_path):
+    network = small()
+    model = kind.build(network, 2, mean=[0.4], std=[0.2]).eval()
+    bare = kind.build(nn.Sequential(OrderedDict(list(network.named_children())[1:])), 2).eval()
+    torch.testing.assert_close(model(IMAGES), bare((IMAGES - 0.4) / 0.2))
+    torch.testing.assert_close(model.folded()(IMAGES), model(IMAGES), atol=1e-5, rtol=1e-4)
+    divlib.save(model, path := tmp_path / "m.safetensors")
+    for empty in (None, small(), kind.build(small(), 2)):
+        assert torch.equal(divlib.load(path, empty)(IMAGES), model(IMAGES))
+
+
+def trained(network, images=IMAGES):
+    optimizer = torch.optim.Adam(network.parameters())
+    nn.functional.cross_entropy(network(images), torch.arange(6) % 5).backward()
+    optimizer.step()
+    return network
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Own,
+        *(partial(backbone, name, 5, shape=(3, 12, 12), width=8, norm="group") for name in ("resnet8", "vgg16")),
+        partial(backbone, "torchvision/squeezenet1_1", 5),
+    ],
+)
+def test_a_network_without_batch_norm_is_redrawn_only_while_it_is_fresh(make):
+    torch.manual_seed(0)
+    network = make()
+    assert not batch_norms(network)
+    for source in (network, make):
+        model = DeepEnsemble(source, 2)
+        assert not model.pretrained and not torch.equal(*(next(b.parameters()) for b in model.branches))
+    model = DeepEnsemble(trained(network, IMAGES if make is Own else IMAGES.repeat(1, 1, 2, 2)), 2)
+    assert model.pretrained and all(
+        torch.equal(next(b.parameters()), next(network.parameters())) for b in model.branches
+    )
+
+
+def test_a_new_head_with_batch_norm_does_not_cost_a_trained_body_its_weights():
+    torch.manual_seed(0)
+    network = nn.Sequential(trained(Own()), nn.BatchNorm1d(5), nn.Linear(5, 5))
+    assert torch.equal(DeepEnsemble(network, 2).branches[1][0].conv.weight, network[0].conv.weight)

@@ -1,34 +1,53 @@
 """The networks that ensembles are made of, by name."""
 
+import math
 import re
 from collections import OrderedDict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-import torch
 from torch import Tensor, nn
 
 from divlib._names import check_name
+from divlib.models.normalization import IMAGENET, Normalize
 from divlib.models.resnet import Block
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+NORMS: dict[str, Callable[[int], nn.Module]] = {
+    "batch": nn.BatchNorm2d,
+    "group": lambda channels: nn.GroupNorm(math.gcd(channels, 4), channels),
+}
 
 
-class Normalize(nn.Module):
-    """Takes pixels in 0..1 to zero mean and unit deviation."""
+@dataclass(frozen=True)
+class Blueprint:
+    """The arguments of `backbone`. With them, a saved ensemble is rebuilt without any code of the user's."""
 
-    mean: Tensor
-    std: Tensor
+    name: str
+    classes: int
+    shape: tuple[int, ...]
+    width: int
+    stride: int
+    norm: str = "batch"
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.tensor(mean).float().view(-1, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(std).float().view(-1, 1, 1), persistent=False)
+    def __post_init__(self) -> None:
+        check_backbone(self.name)
+        check_name("norm", self.norm, NORMS)
+        if min(self.classes - 1, self.width, self.stride) < 1:
+            raise ValueError(f"a backbone needs 2 or more classes and a positive width and stride, not {self}")
+        if "/" in self.name and self.norm != "batch":
+            raise ValueError(f"{self.name} comes with its own layers, so it cannot take norm={self.norm!r}")
 
-    def forward(self, images: Tensor) -> Tensor:
-        # Broadcasting over three channels is slow when they come last, so spread them over a whole image first.
-        blank = torch.zeros_like(images[:1])
-        return (images - (blank + self.mean)) / (blank + self.std)
+    def build(self, download: bool = True) -> nn.Module:
+        if "/" in self.name:
+            library, model = self.name.split("/", 1)
+            network = _from_library(library, model, self.classes, download)
+        else:
+            layers = {"resnet": _resnet, "vgg": _vgg16, "convnet": _convnet}[self.name.rstrip("0123456789")](self)
+            statistics = IMAGENET if self.shape[0] == 3 else ((0.45,), (0.225,))
+            network = nn.Sequential(OrderedDict(normalize=Normalize(*statistics), **layers))
+        network.blueprint = self  # type: ignore[assignment]
+        return network
 
 
 class GlobalPool(nn.Module):
@@ -39,7 +58,13 @@ class GlobalPool(nn.Module):
 
 
 def backbone(
-    name: str, classes: int, *, shape: Sequence[int] = (3, 32, 32), width: int = 16, stride: int = 1
+    name: str,
+    classes: int,
+    *,
+    shape: Sequence[int] = (3, 32, 32),
+    width: int = 16,
+    stride: int = 1,
+    norm: Literal["batch", "group"] = "batch",
 ) -> nn.Module:
     """Make a network for images of `shape`, in 0..1.
 
@@ -48,28 +73,10 @@ def backbone(
     - "vgg16": with batch norm and one linear layer; `width` is 64 in the original.
     - "convnet": one convolution of `width` filters.
     - "torchvision/resnet18" and the like: untrained. "timm/resnet18.a1_in1k" and the like: pretrained.
+
+    With `norm="group"`, the first three have group norm, in up to four groups, in place of batch norm.
     """
-    return from_blueprint({"name": name, "classes": classes, "shape": list(shape), "width": width, "stride": stride})
-
-
-def from_blueprint(blueprint: dict[str, Any], download: bool = True) -> nn.Module:
-    """The network keeps its blueprint, which lets a saved ensemble be rebuilt without any code of the user's."""
-    name, classes, shape, width, stride = (blueprint[key] for key in ("name", "classes", "shape", "width", "stride"))
-    check_backbone(name)
-    if min(classes - 1, width, stride) < 1:
-        raise ValueError(f"a backbone needs 2 or more classes and a positive width and stride, not {blueprint}")
-    if "/" in name:
-        library, model = name.split("/", 1)
-        network = _from_library(library, model, classes, download)
-    else:
-        if name.startswith("resnet"):
-            layers = _resnet(shape, width, classes, int(name.removeprefix("resnet")) // 6, stride)
-        else:
-            layers = {"vgg16": _vgg16, "convnet": _convnet}[name](shape, width, classes)
-        statistics = (IMAGENET_MEAN, IMAGENET_STD) if shape[0] == 3 else ((0.45,), (0.225,))
-        network = nn.Sequential(OrderedDict(normalize=Normalize(*statistics), **layers))
-    vars(network)["blueprint"] = blueprint
-    return network
+    return Blueprint(name, classes, tuple(shape), width, stride, norm).build()
 
 
 def check_backbone(name: str) -> None:
@@ -80,45 +87,48 @@ def check_backbone(name: str) -> None:
         check_name("backbone", name, ("resnet20", "vgg16", "convnet", "torchvision/NAME", "timm/NAME"))
 
 
-def _resnet(shape: Sequence[int], width: int, classes: int, blocks: int, stride: int) -> dict[str, nn.Module]:
+def _resnet(plan: Blueprint) -> dict[str, nn.Module]:
+    width, norm, blocks = plan.width, NORMS[plan.norm], int(plan.name.removeprefix("resnet")) // 6
+
     def stage(inputs: int, outputs: int) -> nn.Module:
-        return nn.Sequential(Block(inputs, outputs), *(Block(outputs, outputs) for _ in range(blocks - 1)))
+        return nn.Sequential(Block(inputs, outputs, norm), *(Block(outputs, outputs, norm) for _ in range(blocks - 1)))
 
     return {
-        "conv1": nn.Conv2d(shape[0], width, 3, stride, 1, bias=False),
-        "bn1": nn.BatchNorm2d(width),
+        "conv1": nn.Conv2d(plan.shape[0], width, 3, plan.stride, 1, bias=False),
+        "bn1": norm(width),
         "relu": nn.ReLU(inplace=True),
         "stage1": stage(width, width),
         "stage2": stage(width, 2 * width),
         "stage3": stage(2 * width, 4 * width),
         "pool": GlobalPool(),
-        "linear": nn.Linear(4 * width, classes),
+        "linear": nn.Linear(4 * width, plan.classes),
     }
 
 
-def _vgg16(shape: Sequence[int], width: int, classes: int) -> dict[str, nn.Module]:
+def _vgg16(plan: Blueprint) -> dict[str, nn.Module]:
     stages: dict[str, nn.Module] = {}
-    inputs = shape[0]
+    inputs = plan.shape[0]
     for number, (convolutions, factor) in enumerate([(2, 1), (2, 2), (3, 4), (3, 8), (3, 8)], start=1):
         stage = nn.Sequential()
         for _ in range(convolutions):
-            stage.append(nn.Conv2d(inputs, inputs := width * factor, 3, padding=1, bias=False))
-            stage.extend([nn.BatchNorm2d(inputs), nn.ReLU(inplace=True)])
+            stage.append(nn.Conv2d(inputs, inputs := plan.width * factor, 3, padding=1, bias=False))
+            stage.extend([NORMS[plan.norm](inputs), nn.ReLU(inplace=True)])
         stages[f"stage{number}"] = stage.append(nn.MaxPool2d(2, ceil_mode=True))
-    return stages | {"pool": GlobalPool(), "linear": nn.Linear(inputs, classes)}
+    return stages | {"pool": GlobalPool(), "linear": nn.Linear(inputs, plan.classes)}
 
 
-def _convnet(shape: Sequence[int], width: int, classes: int) -> dict[str, nn.Module]:
+def _convnet(plan: Blueprint) -> dict[str, nn.Module]:
+    shape, width = plan.shape, plan.width
     rows, columns = ((side - 1) // 2 // 2 for side in shape[1:])
     if min(rows, columns) < 1:
         raise ValueError(f"convnet needs images of at least 5 by 5 pixels, not {shape[1]} by {shape[2]}")
     return {
         "conv": nn.Conv2d(shape[0], width, 3, 2),
-        "bn": nn.BatchNorm2d(width),
+        "bn": NORMS[plan.norm](width),
         "relu": nn.ReLU(inplace=True),
         "pool": nn.MaxPool2d(2),
         "flatten": nn.Flatten(),
-        "linear": nn.Linear(width * rows * columns, classes),
+        "linear": nn.Linear(width * rows * columns, plan.classes),
     }
 
 

@@ -1,14 +1,14 @@
 """BatchEnsemble: one network, and two vectors for each member in every layer."""
 
 import copy
-from typing import Any, Unpack, final
+from typing import Unpack, final
 
 import torch
 from torch import Tensor, nn
 
 from divlib._random import stream
-from divlib.models.ensemble import Ensemble, Folded, Options
-from divlib.models.members import Backbone, last_layer
+from divlib.models.ensemble import Ensemble, Folded
+from divlib.models.members import Backbone, Options, check_members, draw_members, last_layer
 
 
 class RankOne(nn.Module):
@@ -64,12 +64,12 @@ class BatchEnsemble(Ensemble):
     def __init__(
         self, backbone: Backbone, members: int = 5, spread: float | None = None, **options: Unpack[Options]
     ) -> None:
-        super().__init__(backbone, members, options, spread=spread, seed=options.get("seed", 0))
-
-    def assemble(self, networks: list[nn.Module], **structure: Any) -> None:
-        self.network = nn.Sequential(networks[0])
-        spread = (0.05 if self.pretrained else 0.5) if structure["spread"] is None else structure["spread"]
-        last, random = last_layer(self.network), stream(structure["seed"], "rank one")
+        check_members(members)
+        drawn, seed = draw_members(backbone, 1, options), options.get("seed", 0)
+        super().__init__(drawn, members, options, spread=spread, seed=seed)
+        self.network = nn.Sequential(*drawn.networks)
+        spread = (0.05 if self.pretrained else 0.5) if spread is None else spread
+        last, random = last_layer(self.network), stream(seed, "rank one")
         # Attention reads its layers' weights without calling them, so those layers stay shared.
         closed = nn.MultiheadAttention | nn.TransformerEncoderLayer
         skipped = {inner for m in self.network.modules() if isinstance(m, closed) for inner in m.modules()}

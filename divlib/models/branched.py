@@ -5,8 +5,8 @@ from typing import Any, Unpack, final
 import torch
 from torch import Tensor, nn
 
-from divlib.models.ensemble import Ensemble, Folded, Options
-from divlib.models.members import Backbone
+from divlib.models.ensemble import Ensemble, Folded
+from divlib.models.members import Backbone, Drawn, Options, draw_members
 from divlib.models.running import run_batched, run_looped
 from divlib.models.surgery import split
 
@@ -14,10 +14,10 @@ from divlib.models.surgery import split
 class Branched(Ensemble):
     """`branches` holds each member's own layers; `trunk`, if there is one, runs once for all."""
 
-    trunk: nn.Module | None
-
-    def assemble(self, networks: list[nn.Module], **structure: Any) -> None:
-        self.trunk = None
+    def __init__(self, drawn: Drawn, options: Options, **structure: Any) -> None:
+        networks = drawn.networks
+        super().__init__(drawn, len(networks), options, **structure)
+        self.trunk: nn.Module | None = None
         if level := structure.get("split"):
             parts = [split(network, _layer_at(network, level)) for network in networks]
             self.trunk, networks = parts[0][0], [branch for _, branch in parts]
@@ -42,7 +42,7 @@ class DeepEnsemble(Branched):
     """Members that share nothing. See `Ensemble` for the arguments."""
 
     def __init__(self, backbone: Backbone, members: int = 5, **options: Unpack[Options]) -> None:
-        super().__init__(backbone, members, options)
+        super().__init__(draw_members(backbone, members, options), options)
 
 
 @final
@@ -54,7 +54,7 @@ class TreeNet(Branched):
     """
 
     def __init__(self, backbone: Backbone, members: int = 5, split: int | str = 3, **options: Unpack[Options]) -> None:
-        super().__init__(backbone, members, options, split=split)
+        super().__init__(draw_members(backbone, members, options), options, split=split)
 
 
 def _layer_at(network: nn.Module, level: int | str) -> str:

@@ -1,26 +1,18 @@
 """What all ensembles have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypedDict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from divlib.models.backbones import IMAGENET_MEAN, IMAGENET_STD, Normalize
-from divlib.models.members import Backbone, draw_members, may_be_trained
+from divlib.models.backbones import Blueprint
+from divlib.models.members import Drawn, Options
+from divlib.models.normalization import take_over
 from divlib.models.running import run_looped
 from divlib.models.surgery import fold
-
-
-class Options(TypedDict, total=False):
-    """The keyword arguments of every ensemble; see `Ensemble`."""
-
-    seed: int
-    pretrained: bool | None
-    mean: Sequence[float] | None
-    std: Sequence[float] | None
 
 
 class Ensemble(nn.Module, ABC):
@@ -31,18 +23,18 @@ class Ensemble(nn.Module, ABC):
         members: how many members.
         seed: draws the members' weights.
         pretrained: if true, members keep the backbone's weights and differ in a new last layer; if false, every
-            layer is drawn anew. The default is true unless the backbone's batch norms have never seen an image.
-        mean, std: applied to the images. The default is what a timm or torchvision model expects, otherwise nothing.
+            layer is drawn anew. The default is true unless the weights show that they have never been trained.
+        mean, std: applied to the images, in place of those of a `divlib.backbone`. The default is what a timm or
+            torchvision model expects, otherwise nothing.
 
     Attributes:
         temperature: what `predict_proba` divides the log-probabilities by; None until you set one.
         classes: the class names, if known.
     """
 
-    def __init__(self, backbone: Backbone, members: int, options: Options, **structure: Any) -> None:
+    def __init__(self, drawn: Drawn, members: int, options: Options, **structure: Any) -> None:
+        """`structure` holds the subclass's own arguments, which a saved model needs."""
         super().__init__()
-        if not isinstance(members, int) or members < 1:
-            raise ValueError(f"members must be a whole number of at least 1, not {members!r}")
         if unknown := set(options) - set(Options.__annotations__):
             raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {unknown.pop()!r}")
         self.members = members
@@ -50,21 +42,14 @@ class Ensemble(nn.Module, ABC):
         self.classes: tuple[str, ...] | None = None
         self.batched = False  # run the members in one go, not in turn: the same result, sometimes faster on a GPU
 
-        networks = draw_members(backbone, members, options.get("seed", 0), pretrained := options.get("pretrained"))
-        self.pretrained = may_be_trained(networks[0]) if pretrained is None else pretrained
-        self.blueprint: dict[str, Any] | None = getattr(networks[0], "blueprint", None)
-        mean, std = _statistics(networks[0], options.get("mean"), options.get("std"))
-        self.normalize = Normalize(mean, std)
-        self.arguments = {"members": members, "mean": mean, "std": std, **structure}
+        networks, self.pretrained = drawn
+        self.structure = structure
+        self.blueprint: Blueprint | None = getattr(networks[0], "blueprint", None)
+        self.normalize = take_over(networks, options.get("mean"), options.get("std"))
         # Channels-last is faster, but breaks the `x.view(len(x), -1)` of many a hand-written network.
         known = self.blueprint or type(networks[0]).__module__.startswith(("torchvision.", "timm."))
         self.memory_format = torch.channels_last if known else torch.contiguous_format
-        self.assemble(networks, **structure)
-        self.to(memory_format=self.memory_format)  # type: ignore[call-overload]
-
-    @abstractmethod
-    def assemble(self, networks: list[nn.Module], **structure: Any) -> None:
-        """Make the ensemble's layers out of one network for each member."""
+        nn.ModuleList(networks).to(memory_format=self.memory_format)  # type: ignore[call-overload]
 
     @abstractmethod
     def member_logits(self, inputs: Tensor) -> Tensor:
@@ -142,16 +127,3 @@ def evaluating(*modules: nn.Module) -> Iterator[None]:
     finally:
         for layer, mode in modes:
             layer.training = mode
-
-
-def _statistics(
-    network: nn.Module, mean: Sequence[float] | None, std: Sequence[float] | None
-) -> tuple[list[float], list[float]]:
-    expected: dict[str, Any] = getattr(network, "pretrained_cfg", None) or {}
-    if type(network).__module__.startswith("torchvision."):
-        expected = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
-    first = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
-    if first is None or first.in_channels != 3:
-        expected = {}
-    mean, std = expected.get("mean", [0]) if mean is None else mean, expected.get("std", [1]) if std is None else std
-    return [float(value) for value in mean], [float(value) for value in std]

@@ -9,8 +9,7 @@ from torch.nn import functional as F
 
 from divlib._names import check_name
 from divlib.models.branched import Branched
-from divlib.models.ensemble import Options
-from divlib.models.members import Backbone, last_layer
+from divlib.models.members import Backbone, Options, draw_members, last_layer
 
 
 @final
@@ -24,17 +23,15 @@ class FDLEnsemble(Branched):
     def __init__(
         self, backbone: Backbone, members: int = 2, layers: Sequence[str] | None = None, **options: Unpack[Options]
     ) -> None:
-        super().__init__(backbone, members, options, layers=None if layers is None else list(layers))
-
-    def assemble(self, networks: list[nn.Module], **structure: Any) -> None:
-        super().assemble(networks)
-        modules = dict(networks[0].named_modules())
-        self.layers = structure["layers"] or [name for name, m in modules.items() if isinstance(m, nn.Conv2d)]
+        layers = None if layers is None else list(layers)
+        super().__init__(draw_members(backbone, members, options), options, layers=layers)
+        modules = dict(self.branches[0].named_modules())
+        self.layers = layers or [name for name, m in modules.items() if isinstance(m, nn.Conv2d)]
         if not self.layers:
             raise ValueError("the backbone has no convolution: name the layers to compare, with layers=[...]")
         for name in self.layers:
             check_name("layer", name, modules)
-        classes = len(modules[last_layer(networks[0])].get_parameter("weight"))
+        classes = len(modules[last_layer(self.branches[0])].get_parameter("weight"))
         mean = torch.eye(classes).repeat(1, self.members) / self.members
         self.head = nn.ParameterDict({"weight": mean, "bias": torch.zeros(classes)})
 

@@ -1,37 +1,80 @@
 """From one network to members that start different."""
 
 import copy
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias, TypedDict
 
-from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from divlib._random import seeded
 
 Backbone: TypeAlias = nn.Module | Callable[[], nn.Module]
 
 
-def draw_members(backbone: Backbone, count: int, seed: int, pretrained: bool | None) -> list[nn.Module]:
-    """Member i depends on `seed` and i alone, so ensembles of any kind and size pair up by seed."""
+class Options(TypedDict, total=False):
+    """The keyword arguments of every ensemble; see `Ensemble`."""
+
+    seed: int
+    pretrained: bool | None
+    mean: Sequence[float] | None
+    std: Sequence[float] | None
+
+
+class Drawn(NamedTuple):
+    networks: list[nn.Module]
+    pretrained: bool
+
+
+def draw_members(backbone: Backbone, count: int, options: Options) -> Drawn:
+    """Member i depends on the seed and i alone, so ensembles of any kind and size pair up by seed."""
     if not callable(backbone):
         raise ValueError(f"the backbone must be an nn.Module or a function that makes one, not {backbone!r}")
-    members = []
+    check_members(count)
+    members, told = [], options.get("pretrained")
     for index in range(count):
-        with seeded(seed, "initialisation", index):
+        with seeded(options.get("seed", 0), "initialisation", index):
             member = copy.deepcopy(backbone if isinstance(backbone, nn.Module) else backbone()).cpu()
-            if not (may_be_trained(member) if pretrained is None else pretrained):
-                _redraw(member)
-            else:
-                _redraw(member.get_submodule(last_layer(member)))
+            kept = may_be_trained(member) if told is None else told
+            _redraw(member.get_submodule(last_layer(member)) if kept else member)
         members.append(member.train())
-    return members
+    return Drawn(members, kept)
+
+
+def check_members(count: int) -> None:
+    if not isinstance(count, int) or count < 1:
+        raise ValueError(f"members must be a whole number of at least 1, not {count!r}")
 
 
 def may_be_trained(network: nn.Module) -> bool:
-    """False only if its batch norms show that it has never seen an image: learned weights are never thrown away."""
-    means = [layer.running_mean for layer in batch_norms(network) if layer.running_mean is not None]
-    return not means or any(mean.any() for mean in means)
+    """False only if the weights show that they are fresh: learned ones are never thrown away."""
+    layers = [layer for layer in network.modules() if _witnesses(layer) or list(layer.parameters(recurse=False))]
+    norms = [layer for layer in layers if _witnesses(layer)]
+    if any(values.any() for layer in norms for values in _witnesses(layer)):
+        return True
+    if norms and layers.index(norms[0]) <= len(layers) / 2:  # later ones may be a new head on a trained body
+        return False
+    return not all(layer in norms or _as_initialised(layer) for layer in layers)
+
+
+def _witnesses(layer: nn.Module) -> list[Tensor]:
+    """The tensors of a norm layer that are zero until it is trained."""
+    if not isinstance(layer, _NormBase | nn.GroupNorm | nn.LayerNorm):
+        return []
+    learned = [layer.bias] if layer.bias is not None and layer.bias.requires_grad else []
+    return learned + [values for name, values in layer.named_buffers() if name == "running_mean"]
+
+
+def _as_initialised(layer: nn.Module) -> bool:
+    """Its bias is still zero, or its n weights fill PyTorch's initial range, ±1/√fan-in, and none lies outside it.
+    Fresh weights fall 20/n short of the edge with probability e⁻²⁰; training moves the outermost ones at once."""
+    if not isinstance(layer, nn.Linear | nn.Conv2d) or isinstance(layer.weight, torch.nn.UninitializedParameter):
+        return False
+    if layer.bias is not None and layer.bias.requires_grad and not layer.bias.any():
+        return True
+    reach = layer.weight.abs().max().item() * layer.weight[0].numel() ** 0.5
+    return layer.weight.numel() > 20 and 1 - 20 / layer.weight.numel() - 1e-6 <= reach <= 1 + 1e-6
 
 
 def batch_norms(network: nn.Module) -> list[_BatchNorm]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +12,26 @@ from torch import Tensor, nn
 
 from divlib._files import atomic
 from divlib._random import seeded
-from divlib.models.backbones import Normalize, from_blueprint
-from divlib.models.batch import BatchEnsemble
-from divlib.models.branched import DeepEnsemble, TreeNet
+from divlib.models.backbones import Blueprint
 from divlib.models.ensemble import Ensemble
-from divlib.models.fdl import FDLEnsemble
+from divlib.models.kinds import ENSEMBLES
+from divlib.models.normalization import Normalize, normalizers
 
-FORMAT = 1
-KINDS: dict[str, Any] = {kind.__name__: kind for kind in (DeepEnsemble, TreeNet, BatchEnsemble, FDLEnsemble)}
+FORMAT = 2
+KINDS: dict[str, Any] = {kind.cls.__name__: kind.cls for kind in ENSEMBLES.values()}
 
 
 def save(model: Ensemble, path: str | Path) -> None:
     """Write an ensemble, with its temperature and class names, to one file. The file is whole or absent."""
     if type(model).__name__ not in KINDS:
         raise ValueError(f"save takes one of {', '.join(KINDS)}, not a {type(model).__name__}")
+    (mean, std), replaced = model.normalize.statistics, any(layer.replaced for layer in normalizers(model))
     header = {
+        "format": 2 if replaced else 1,  # a reader of format 1 would normalise twice
+        "replaces_normalization": replaced,
         "ensemble": type(model).__name__,
-        "arguments": model.arguments,
-        "backbone": model.blueprint,
+        "arguments": {"members": model.members, "mean": mean, "std": std, **model.structure},
+        "backbone": model.blueprint and asdict(model.blueprint),
         "temperature": model.temperature,
         "classes": model.classes,
     }
@@ -46,12 +49,13 @@ def load(path: str | Path, model: nn.Module | None = None) -> Ensemble:
         if header["backbone"] is None:
             raise ValueError(f"{path} was built on your own network: pass one, as in load(path, model=MyNetwork())")
         with seeded("load"):
-            model = from_blueprint(header["backbone"], download=False)
+            model = Blueprint(**header["backbone"]).build(download=False)
     ensemble = model if isinstance(model, Ensemble) else KINDS[header["ensemble"]](model, **header["arguments"])
     fill(ensemble, tensors, path)
     ensemble.temperature = header["temperature"]
     ensemble.classes = header["classes"] and tuple(header["classes"])
-    ensemble.arguments = header["arguments"]
+    for layer in normalizers(ensemble):
+        layer.replaced = header.get("replaces_normalization", False)
     ensemble.normalize = Normalize(header["arguments"]["mean"], header["arguments"]["std"]).to(ensemble.device)
     return ensemble.eval()
 
@@ -69,7 +73,7 @@ def write(path: Path, kind: str, tensors: Mapping[str, Tensor], header: dict[str
         raise ValueError(f"{path} is a folder: give a file name, such as {path / 'model.safetensors'}")
     plain = {key: value.detach().cpu().contiguous().clone() for key, value in tensors.items()}
     with atomic(path) as scratch:
-        scratch.write_bytes(serialise(plain, {"divlib": json.dumps({"format": FORMAT, "kind": kind, **header})}))
+        scratch.write_bytes(serialise(plain, {"divlib": json.dumps({"format": 1, "kind": kind, **header})}))
 
 
 def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

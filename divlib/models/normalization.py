@@ -1,0 +1,56 @@
+"""From pixels in 0..1 to what a network expects."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+Statistics: TypeAlias = tuple[Sequence[float], Sequence[float]]  # the mean and the deviation
+IMAGENET: Statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+UNCHANGED: Statistics = (0.0,), (1.0,)
+
+
+class Normalize(nn.Module):
+    """Takes pixels in 0..1 to zero mean and unit deviation, unless an ensemble has `replaced` it with its own."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.statistics, self.replaced = ([float(x) for x in mean], [float(x) for x in std]), False
+        for name, values in zip(("mean", "std"), self.statistics, strict=True):
+            self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.replaced:
+            return images
+        # Broadcasting over three channels is slow when they come last, so spread them over a whole image first.
+        blank = torch.zeros_like(images[:1])
+        return (images - (blank + self.mean)) / (blank + self.std)
+
+
+def normalizers(network: nn.Module) -> list[Normalize]:
+    return [layer for layer in network.modules() if isinstance(layer, Normalize)]
+
+
+def take_over(networks: Sequence[nn.Module], mean: Sequence[float] | None, std: Sequence[float] | None) -> Normalize:
+    """The layer to put before the networks so that images are normalised once: by `mean` and `std` if either is given,
+    and otherwise as the networks expect."""
+    default = expected(networks[0])
+    if mean is not None or std is not None:
+        for layer in normalizers(nn.ModuleList(networks)):
+            default, layer.replaced = layer.statistics, True
+    return Normalize(default[0] if mean is None else mean, default[1] if std is None else std)
+
+
+def expected(network: nn.Module) -> Statistics:
+    """What a timm or torchvision network for colour images wants done to them beforehand."""
+    first = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
+    if first is None or first.in_channels != 3:
+        return UNCHANGED
+    if type(network).__module__.startswith("torchvision."):
+        return IMAGENET
+    config = getattr(network, "pretrained_cfg", None) or {}
+    return config.get("mean", UNCHANGED[0]), config.get("std", UNCHANGED[1])
