@@ -1,4 +1,4 @@
-"""The CPU kernels against PyTorch's own convolution in float64."""
+"""The CPU kernels against PyTorch's own operations in float64."""
 
 import copy
 
@@ -12,7 +12,7 @@ import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet, fit
 from divlib.evaluation.predictor import Predictor
 from divlib.models import kernels
-from divlib.models.kernels import compiler, convolution
+from divlib.models.kernels import compiler, convolution, normalisation
 from divlib.training.objective import adversarial, objective
 
 needs_kernels = pytest.mark.skipif(not kernels.available(), reason="needs Linux, AVX2 and a C compiler")
@@ -35,8 +35,8 @@ def network():
 @pytest.fixture
 def calls(monkeypatch):
     """The names of the C functions that have been called."""
-    names, call = [], convolution._call
-    monkeypatch.setattr(convolution, "_call", lambda name, *rest: (names.append(name), call(name, *rest)))
+    names, call = [], compiler.call
+    monkeypatch.setattr(compiler, "call", lambda *arguments: (names.append(arguments[1]), call(*arguments)))
     return names
 
 
@@ -44,8 +44,8 @@ def calls(monkeypatch):
 @given(
     images=st.integers(1, 7),
     size=st.tuples(st.integers(1, 19), st.integers(1, 19)),
-    inputs=st.sampled_from([8, 16, 24, 64]),
-    outputs=st.sampled_from([8, 16, 40]),
+    inputs=st.sampled_from([8, 16, 24, 48, 64]),
+    outputs=st.sampled_from([8, 16, 32, 40, 112]),
     stride=st.sampled_from([1, 2]),
     threads=st.integers(1, 3),
     wanted=st.sampled_from([(0, 1, 2), (0,), (1,)]),
@@ -67,10 +67,68 @@ def test_outputs_and_gradients_equal_torchs(images, size, inputs, outputs, strid
         ours, again = results(convolution.conv2d, torch.float32), results(convolution.conv2d, torch.float32)
     finally:
         torch.set_num_threads(before)
-    assert "_Convolution" in ours[0].grad_fn.next_functions[0][0].name()
+    assert "_Convolution" in ours[0].grad_fn.name()
     for value, repeated, exact in zip(ours, again, results(F.conv2d, torch.float64), strict=True):
         assert value.shape == exact.shape and error(value, exact) < 2e-5
         assert torch.equal(value, repeated)
+
+
+@needs_kernels
+@given(
+    shape=st.tuples(st.integers(2, 9), st.sampled_from([8, 16, 24, 64]), st.integers(1, 12), st.integers(1, 12)),
+    shift=st.sampled_from([0, 50]),
+    shortcut=st.booleans(),
+    relu=st.booleans(),
+    threads=st.integers(1, 3),
+)
+def test_batch_norm_and_its_gradients_equal_torchs(shape, shift, shortcut, relu, threads):
+    channels = shape[1]
+    tensors = normal(*shape) + shift, normal(channels) + 1, normal(channels).flip(0), normal(*shape).flip(0)
+
+    def results(dtype):
+        x, weight, bias, other = leaves = [tensor.to(dtype, copy=True).requires_grad_() for tensor in tensors]
+        running, tail = torch.ones(2, channels, dtype=dtype), {"shortcut": other if shortcut else None, "relu": relu}
+        y = normalisation.batch_norm(x, *running, weight, bias, True, 0.3, 0.1, **tail)
+        assert ("_Normalisation" in y.grad_fn.name()) == (dtype == torch.float32)
+        return y, running, *torch.autograd.grad(y, leaves[: 3 + shortcut], normal(*shape).roll(1).to(dtype))
+
+    torch.set_num_threads(threads)
+    try:
+        ours = results(torch.float32)
+    finally:
+        torch.set_num_threads(1)
+    for value, exact in zip(ours, results(torch.float64), strict=True):
+        assert error(value, exact) < 1e-4
+
+
+@needs_kernels
+def test_a_second_derivative_equals_that_in_float64(digits, calls):
+    def penalty_gradient(model, images):
+        with kernels.substituted(model):
+            (slope,) = torch.autograd.grad(model(images.requires_grad_())[..., 0].sum(), images, create_graph=True)
+            slope.square().sum().backward()
+        return torch.cat([p.grad.flatten() for name, p in model.named_parameters() if name.endswith("weight")])
+
+    model, images = TreeNet(network(), 2), digits.train.images[:8] / 255
+    exact = penalty_gradient(copy.deepcopy(model).double(), images.double())
+    assert not calls and error(penalty_gradient(model, images), exact) < 1e-4 and calls
+
+
+@needs_kernels
+def test_a_hook_sees_the_batch_norms_own_output(digits):
+    model, seen = DeepEnsemble(network(), 1), []
+    model.branches[0].stage1[0].bn2.register_forward_hook(lambda layer, inputs, output: seen.append(output.clone()))
+    with kernels.substituted(model):
+        fused = model(digits.train.images[:8] / 255)
+    torch.testing.assert_close(fused, model(digits.train.images[:8] / 255))
+    torch.testing.assert_close(*seen, atol=1e-4, rtol=0)
+
+
+@needs_kernels
+def test_a_compilers_message_need_not_be_utf8(uncompiled, monkeypatch):
+    monkeypatch.setenv("CC", r"""sh -c 'printf "erreur \351" >&2; exit 1'""")
+    with pytest.warns(UserWarning, match="could not compile the CPU kernels.*erreur"):
+        assert not kernels.available()
 
 
 @needs_kernels
@@ -121,7 +179,7 @@ def test_a_steps_gradients_equal_those_in_float64(kind, digits, calls):
     ours, theirs = (torch.cat([p.grad.flatten() for p in m.parameters()]) for m in (model, exact))
     assert error(ours, theirs) < 1e-4
     assert ((moved - adversarial(exact, recipe, images.double(), noise.double())).abs() < 1e-6).float().mean() > 0.99
-    assert set(calls) == {"convolve", "convolve_back"}
+    assert set(calls) == {"convolve", "convolve_back", "moments", "normalise", "normalise_back"}
 
 
 @needs_kernels

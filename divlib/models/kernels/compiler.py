@@ -1,4 +1,4 @@
-"""Compiling the C sources beside this file. It takes about a second, so each process does it for itself."""
+"""Compiling the C sources beside this file, and calling them. It takes a second, so each process does it for itself."""
 
 import ctypes
 import os
@@ -10,30 +10,48 @@ import tempfile
 import warnings
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
-FLAGS = ("-O2", "-mavx2", "-mfma", "-ffp-contract=fast", "-fopenmp", "-fPIC", "-shared")
+FLAGS = ("-O2", "-mfma", "-ffp-contract=fast", "-fopenmp", "-fPIC", "-shared")
+INSTRUCTIONS = {16: "-mavx512f", 8: "-mavx2"}  # by the floats in a vector
+LANES = {"AVX512": (16, 8), "AVX2": (8,)}.get(torch.backends.cpu.get_cpu_capability(), ())
 
 
 def available() -> bool:
     """Whether the kernels are wanted and can run here."""
-    return os.environ.get("DIVLIB_KERNELS") != "0" and library() is not None
+    return os.environ.get("DIVLIB_KERNELS") != "0" and bool(LANES) and library(LANES[0]) is not None
+
+
+def library_for(*channels: int) -> ctypes.CDLL | None:
+    """The build with the widest vectors that divide these numbers of channels."""
+    return next((library(lanes) for lanes in LANES if not any(count % lanes for count in channels)), None)
 
 
 @cache
-def library() -> ctypes.CDLL | None:
+def library(lanes: int) -> ctypes.CDLL | None:
     """None on other systems, and where there is no compiler; None with a warning if the compiler fails."""
     compiler = shlex.split(os.environ.get("CC") or "cc")
-    suitable = sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    if not (suitable and compiler and shutil.which(compiler[0])):
+    if not (sys.platform == "linux" and compiler and shutil.which(compiler[0])):
         return None
     try:
         with tempfile.TemporaryDirectory() as folder:
             sources, target = sorted(Path(__file__).parent.glob("*.c")), Path(folder) / "kernels.so"
-            subprocess.run([*compiler, *FLAGS, *sources, "-o", target], check=True, capture_output=True, text=True)
+            options = (*FLAGS, INSTRUCTIONS[lanes], f"-DLANES={lanes}", "-o", target)
+            subprocess.run([*compiler, *options, *sources], check=True, capture_output=True, errors="replace")
             return ctypes.CDLL(str(target))
     except (OSError, subprocess.CalledProcessError) as error:
         reason = (getattr(error, "stderr", "") or str(error)).strip().partition("\n")[0]
         warnings.warn(f"could not compile the CPU kernels, so PyTorch's own run instead: {reason}", stacklevel=2)
         return None
+
+
+def call(kernels: ctypes.CDLL, name: str, *arguments: Any) -> None:
+    """Call a C function with the number of threads, then tensors as pointers and whole numbers as longs."""
+    converted = [
+        ctypes.c_void_p(x.data_ptr()) if isinstance(x, torch.Tensor) else ctypes.c_long(x) if isinstance(x, int) else x
+        for x in arguments
+    ]
+    if getattr(kernels, name)(torch.get_num_threads(), *converted):
+        raise MemoryError("there is no memory left for a convolution")

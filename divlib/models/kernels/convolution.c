@@ -8,17 +8,14 @@
    of channels, in place of 144. Otherwise a tile is one pixel, and its window is a plain copy. The gradients take
    the same steps transposed. convolution.py prepares the filters. */
 
-#include <omp.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLLED(i, n) _Pragma("GCC unroll 8") for (int i = 0; i < (n); i++)
-#define AT(pointer) (*(vec *)(pointer))
-#define LANES 8
-#define TILES 48 /* at a time; a multiple of 4 */
+#include "vectors.h"
 
-typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+#define TILES 32                    /* at a time; a multiple of LANES */
+#define PLANE ((TILES + 1) * LANES) /* the spare vector keeps the planes off the same sets of the cache */
 
 typedef struct {
     long images, height, width, inputs, outputs, stride, winograd; /* inputs and outputs are multiples of LANES */
@@ -33,25 +30,35 @@ INLINE void put(int add, float *target, vec value) {
 
 /* ---- Matrix products ---- */
 
-/* Four rows and one or two vectors of c, held in registers. */
-INLINE void block(int vectors, int add, long depth, const float *a, long a_row, long a_step, const float *b, float *c,
-                  long columns) {
-    vec sum[4][2];
-    UNROLLED(i, 4) UNROLLED(j, vectors) sum[i][j] = (vec){0};
-    for (long k = 0; k < depth; k++, a += a_step, b += columns)
-        UNROLLED(i, 4) UNROLLED(j, vectors) sum[i][j] += a[i * a_row] * AT(b + j * LANES);
-    UNROLLED(i, 4) UNROLLED(j, vectors) put(add, c + i * columns + j * LANES, sum[i][j]);
+/* Row i of a matrix starts at i * row. It lies in runs of LANES floats, which are `run` apart. */
+typedef struct {
+    float *start;
+    long row, run;
+} Matrix;
+
+/* LANES vectors of c, held in registers: `runs` of them in each of LANES / `runs` rows, from row i and run j. */
+INLINE void block(int runs, int transposed, long depth, Matrix a, Matrix b, Matrix c, long i, long j) {
+    vec sum[LANES][4];
+    const float *right = b.start + j * b.run;
+    UNROLLED(r, LANES / runs) UNROLLED(s, runs) sum[r][s] = ZERO;
+    for (long outer = 0; outer < (transposed ? 1 : depth / LANES); outer++) {
+        const float *left = a.start + (transposed ? i / LANES * a.run + i % LANES : i * a.row + outer * a.run);
+        for (long k = 0; k < (transposed ? depth : LANES); k++, left += transposed ? a.row : 1, right += b.row)
+            UNROLLED(r, LANES / runs) UNROLLED(s, runs)
+                sum[r][s] += left[transposed ? r : r * a.row] * AT(right + s * b.run);
+    }
+    UNROLLED(r, LANES / runs) UNROLLED(s, runs) put(transposed, c.start + (i + r) * c.row + (j + s) * c.run, sum[r][s]);
 }
 
-/* c = a · b, or c += a · b, with a(i, k) at a[i * a_row + k * a_step]. The rows are rounded up to a multiple of 4. */
-INLINE void multiply(int add, long rows, long depth, long columns, const float *a, long a_row, long a_step,
-                     const float *b, float *c) {
-    for (long j = 0; j < columns; j += 2 * LANES)
-        for (long i = 0; i < rows; i += 4)
-            if (columns - j > LANES)
-                block(2, add, depth, a + i * a_row, a_row, a_step, b + j, c + i * columns + j, columns);
-            else
-                block(1, add, depth, a + i * a_row, a_row, a_step, b + j, c + i * columns + j, columns);
+/* c = a · b, or if `transposed`, c += aᵀ · b. The rows of c are rounded up to whole blocks. */
+INLINE void multiply(int transposed, long rows, long depth, long columns, Matrix a, Matrix b, Matrix c) {
+    long j = 0;
+    for (; LANES == 16 && j + 4 <= columns / LANES; j += 4)
+        for (long i = 0; i < rows; i += LANES / 4) block(4, transposed, depth, a, b, c, i, j);
+    for (; j + 2 <= columns / LANES; j += 2)
+        for (long i = 0; i < rows; i += LANES / 2) block(2, transposed, depth, a, b, c, i, j);
+    for (; j < columns / LANES; j++)
+        for (long i = 0; i < rows; i += LANES) block(1, transposed, depth, a, b, c, i, j);
 }
 
 /* ---- Winograd's transforms along one axis, for the points 0, ±√½, ±√2 and ∞, which round less than 0, ±1, ±2 ---- */
@@ -81,215 +88,209 @@ INLINE void tile_back(const vec y[4], vec m[6]) {
     m[1] = even + SMALL * odd, m[2] = even - SMALL * odd, m[3] = even2 + LARGE * odd2, m[4] = even2 - LARGE * odd2;
 }
 
-/* A square of points, each a run of channels. */
+/* A square of points, each a vector. Bit 6 i + j of `inside` is set if point (i, j) exists; the others read as 0. */
 typedef struct {
     float *start;
     long down, across;
+    uint64_t inside;
 } Grid;
 
-/* Apply a transform of `from` points into `to` points along both axes, for every channel. */
-INLINE void transform(void (*axis)(const vec *, vec *), int from, int to, int add, Grid in, Grid out, long channels) {
-    for (long c = 0; c < channels; c += LANES) {
-        vec half[6][6], line[6], result[6];
-        for (int i = 0; i < from; i++) {
-            UNROLLED(j, from) line[j] = AT(in.start + i * in.down + j * in.across + c);
-            axis(line, result);
-            UNROLLED(j, to) half[j][i] = result[j];
-        }
-        for (int j = 0; j < to; j++) {
-            axis(half[j], result);
-            UNROLLED(i, to) put(add, out.start + i * out.down + j * out.across + c, result[i]);
-        }
+INLINE vec get(Grid g, int i, int j) { return g.inside >> (6 * i + j) & 1 ? AT(g.start + i * g.down + j * g.across) : ZERO; }
+
+INLINE void set(int add, Grid g, int i, int j, vec value) {
+    if (g.inside >> (6 * i + j) & 1) put(add, g.start + i * g.down + j * g.across, value);
+}
+
+/* Apply a transform of `from` points into `to` points along both axes, and add `offset`. */
+INLINE void transform(void (*axis)(const vec *, vec *), int from, int to, int add, Grid in, Grid out, const float *offset) {
+    vec half[6][6], line[6], result[6];
+    UNROLLED(i, from) {
+        UNROLLED(j, from) line[j] = get(in, i, j);
+        axis(line, result);
+        UNROLLED(j, to) half[j][i] = result[j];
     }
-}
-
-/* ---- Canvases ---- */
-
-/* A copy of one image, with zeros around it that reach to the edge of its last tiles. */
-typedef struct {
-    float *padded;
-    long rows, channels, row, pitch, inside, size; /* the last four in floats */
-} Canvas;
-
-static float *zeros(long count) {
-    long bytes = (count * sizeof(float) + 63) / 64 * 64;
-    float *memory = aligned_alloc(64, bytes); /* so that no vector straddles two cache lines */
-    return memory ? memset(memory, 0, bytes) : NULL;
-}
-
-static Canvas canvas(Shape s, long channels, long margin) {
-    long pitch = ((s.width + 3) / 4 * 4 + 2 * margin) * channels, size = ((s.height + 3) / 4 * 4 + 2 * margin) * pitch;
-    return (Canvas){zeros(size), s.height, channels, s.width * channels, pitch, margin * (pitch + channels), size};
-}
-
-static void load(Canvas c, const float *images, long image) {
-    for (long i = 0; i < c.rows; i++)
-        memcpy(c.padded + c.inside + i * c.pitch, images + (image * c.rows + i) * c.row, c.row * sizeof(float));
-}
-
-static void store(Canvas c, float *images, long image) {
-    for (long i = 0; i < c.rows; i++)
-        memcpy(images + (image * c.rows + i) * c.row, c.padded + c.inside + i * c.pitch, c.row * sizeof(float));
+    UNROLLED(j, to) {
+        axis(half[j], result);
+        if (offset) UNROLLED(i, to) result[i] += AT(offset);
+        UNROLLED(i, to) set(add, out, i, j, result[i]);
+    }
 }
 
 /* ---- One thread's share of the images ---- */
 
-/* A value for each tile in hand: (planes, TILES, depth), with 36 planes for Winograd's method and otherwise one. */
 typedef struct {
-    float *start;
-    long depth, plane;
-} Buffer;
+    long image, corner;    /* the corner is its first pixel, counted from the first of all the images */
+    uint64_t window, tile; /* which points of each lie inside the image */
+} Tile;
 
 typedef struct {
     Shape shape;
-    long step, planes;      /* `step` is the number of pixels between windows */
-    long first, count, end; /* the tiles in hand, and where the share ends */
-    struct Tile {
-        long image, top, left, opens, closes; /* the last two: whether it is its image's first, and last */
-    } tiles[TILES];
-    Buffer windows, products;
-    Canvas x, dx, y;
+    long step, planes, depth, across, per_image; /* `step` is the number of pixels between windows */
+    long x_tile, y_tile;                         /* the floats of x and of y for each tile */
+    long first, count, end;                      /* the tiles in hand, and where the share ends */
+    Tile tiles[TILES], *layout;                  /* `layout` holds the first image's */
+    float *windows, *products;                   /* (runs of channels, planes, TILES, LANES) */
 } Work;
 
-static Buffer buffer(long planes, long depth) {
-    long plane = TILES * depth + 16; /* the spare floats keep the planes off the same sets of the cache */
-    return (Buffer){zeros(planes * plane), depth, plane};
+static uint64_t inside(Shape s, long top, long left) {
+    uint64_t bits = 0;
+    for (long i = 0; i < 6; i++)
+        for (long j = 0; j < 6; j++)
+            bits |= (uint64_t)(0 <= top + i && top + i < s.height && 0 <= left + j && left + j < s.width) << (6 * i + j);
+    return bits;
 }
 
-static long tiles_in(long pixels, long step) { return (pixels + step - 1) / step; }
+static float *buffer(long channels, long planes) {
+    long bytes = (channels / LANES * planes * PLANE * sizeof(float) + 63) / 64 * 64;
+    float *memory = aligned_alloc(64, bytes); /* so that no vector straddles two cache lines */
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
 
 /* Returns 0 if memory ran out. */
 static int begin(Work *w, Shape s) {
-    long step = s.winograd ? 4 : s.stride, planes = s.winograd ? 36 : 1;
-    long thread = omp_get_thread_num(), threads = omp_get_num_threads();
-    long per_image = tiles_in(s.height, step) * tiles_in(s.width, step);
-    *w = (Work){.shape = s, .step = step, .planes = planes,
-                .first = s.images * thread / threads * per_image, .end = s.images * (thread + 1) / threads * per_image,
-                .windows = buffer(planes, s.winograd ? s.inputs : 9 * s.inputs), .products = buffer(planes, s.outputs),
-                .x = canvas(s, s.inputs, 1), .dx = canvas(s, s.inputs, 1), .y = canvas(s, s.outputs, 0)};
-    return w->windows.start && w->products.start && w->x.padded && w->dx.padded && w->y.padded;
+    long step = s.winograd ? 4 : s.stride, planes = s.winograd ? 36 : 1, depth = s.winograd ? s.inputs : 9 * s.inputs;
+    long across = (s.width + step - 1) / step, per_image = (s.height + step - 1) / step * across;
+    *w = (Work){s, step, planes, depth, across, per_image,
+                s.height * s.width * s.inputs / per_image, s.winograd ? s.height * s.width * s.outputs / per_image : s.outputs,
+                .first = share(s.images, 0) * per_image, .end = share(s.images, 1) * per_image,
+                .layout = malloc(per_image * sizeof(Tile)),
+                .windows = buffer(depth, planes), .products = buffer(s.outputs, planes)};
+    for (long t = 0; w->layout && t < per_image; t++) {
+        long top = t / across * step, left = t % across * step;
+        w->layout[t] = (Tile){0, top * s.width + left, inside(s, top - 1, left - 1), inside(s, top, left)};
+    }
+    return w->layout && w->windows && w->products;
 }
 
 /* Take the next tiles in hand. Returns 0 when there are none left. */
 static long advance(Work *w) {
-    long across = tiles_in(w->shape.width, w->step), per_image = tiles_in(w->shape.height, w->step) * across;
     w->first += w->count;
     w->count = w->end - w->first < TILES ? w->end - w->first : TILES;
-    for (long t = 0; t < w->count; t++) {
-        long image = (w->first + t) / per_image, i = (w->first + t) % per_image;
-        w->tiles[t] = (struct Tile){image, i / across * w->step, i % across * w->step, i == 0, i == per_image - 1};
+    for (long t = 0, image = w->first / w->per_image, i = w->first % w->per_image; t < w->count; t++) {
+        w->tiles[t] = w->layout[i];
+        w->tiles[t].image = image, w->tiles[t].corner += image * w->shape.height * w->shape.width;
+        if (++i == w->per_image) i = 0, image++;
     }
     return w->count;
 }
 
-static void finish(Work *w) {
-    free(w->windows.start), free(w->products.start), free(w->x.padded), free(w->dx.padded), free(w->y.padded);
+static void finish(Work *w) { free(w->layout), free(w->windows), free(w->products); }
+
+/* Tile t's window in x, and the tile itself in y, from channel c on. */
+INLINE Grid window(const Work *w, float *x, long t, long c) {
+    long across = w->shape.inputs, down = w->shape.width * across;
+    return (Grid){x + w->tiles[t].corner * across - down - across + c, down, across, w->tiles[t].window};
 }
 
-INLINE Grid on(Canvas c, struct Tile tile) {
-    return (Grid){c.padded + tile.top * c.pitch + tile.left * c.channels, c.pitch, c.channels};
+INLINE Grid tile(const Work *w, float *y, long t, long c) {
+    long across = w->shape.outputs;
+    return (Grid){y + w->tiles[t].corner * across + c, w->shape.width * across, across, w->tiles[t].tile};
 }
 
-INLINE Grid in(Buffer b, long tile) { return (Grid){b.start + tile * b.depth, 6 * b.plane, b.plane}; }
+/* Tile t's 36 planes in a buffer, from channel c on; and its one vector, where there is one plane. */
+INLINE Grid planes(float *buffer, long t, long c) {
+    return (Grid){buffer + c / LANES * 36 * PLANE + t * LANES, 6 * PLANE, PLANE, -1};
+}
+
+INLINE float *run(float *buffer, long t, long c) { return buffer + c / LANES * PLANE + t * LANES; }
+
+/* One plane of a buffer, with a row for each tile; and one plane of filters that has `columns`. */
+INLINE Matrix by_tile(const Work *w, float *buffer, long p) { return (Matrix){buffer + p * PLANE, LANES, w->planes * PLANE}; }
+
+INLINE Matrix plain(const Work *w, float *filters, long p, long columns) {
+    return (Matrix){filters + p * w->depth * w->shape.outputs, columns, LANES};
+}
+
+/* Ask for part p of the pixels that lie `ahead` tiles on, so that they arrive from memory while the products are made. */
+INLINE void fetch(const Work *w, const float *images, long per_tile, long ahead, long p) {
+    long part = (TILES * per_tile + w->planes - 1) / w->planes, start = (w->first + ahead) * per_tile + p * part;
+    for (long i = 0; images && i < part; i += 16) __builtin_prefetch(images + start + i);
+}
 
 /* ---- The steps, and their transposes ---- */
 
-static void gather(const Work *restrict w, const float *x) {
+#define EACH(t, c, channels) for (long t = 0; t < w->count; t++) for (long c = 0; c < (channels); c += LANES)
+
+static void gather(const Work *restrict w, float *x) {
     long inputs = w->shape.inputs;
-    for (long t = 0; t < w->count; t++) {
-        if (w->tiles[t].opens) load(w->x, x, w->tiles[t].image);
-        Grid pixels = on(w->x, w->tiles[t]), window = in(w->windows, t);
-        if (w->shape.winograd)
-            transform(window_in, 6, 6, SET, pixels, window, inputs);
-        else
-            UNROLLED(i, 3) for (long c = 0; c < 3 * inputs; c += LANES)
-                put(SET, window.start + i * 3 * inputs + c, AT(pixels.start + i * pixels.down + c));
-    }
+    if (w->shape.winograd)
+        EACH(t, c, inputs) transform(window_in, 6, 6, SET, window(w, x, t, c), planes(w->windows, t, c), NULL);
+    else
+        EACH(t, c, inputs) UNROLLED(k, 9) AT(run(w->windows, t, k * inputs + c)) = get(window(w, x, t, c), k / 3, k % 3);
 }
 
 static void gather_back(const Work *restrict w, float *dx) {
-    long inputs = w->shape.inputs;
-    for (long t = 0; t < w->count; t++) {
-        if (w->tiles[t].opens) memset(w->dx.padded, 0, w->dx.size * sizeof(float));
-        Grid pixels = on(w->dx, w->tiles[t]), window = in(w->windows, t);
-        if (w->shape.winograd)
-            transform(window_back, 6, 6, ADD, window, pixels, inputs);
-        else
-            UNROLLED(i, 3) for (long c = 0; c < 3 * inputs; c += LANES)
-                put(ADD, pixels.start + i * pixels.down + c, AT(window.start + i * 3 * inputs + c));
-        if (w->tiles[t].closes) store(w->dx, dx, w->tiles[t].image);
-    }
+    long inputs = w->shape.inputs, size = w->shape.height * w->shape.width * inputs;
+    long opened = (w->first + w->per_image - 1) / w->per_image; /* the images that earlier tiles have touched */
+    memset(dx + opened * size, 0, (w->tiles[w->count - 1].image + 1 - opened) * size * sizeof(float));
+    if (w->shape.winograd)
+        EACH(t, c, inputs) transform(window_back, 6, 6, ADD, planes(w->windows, t, c), window(w, dx, t, c), NULL);
+    else
+        EACH(t, c, inputs) UNROLLED(k, 9) set(ADD, window(w, dx, t, c), k / 3, k % 3, AT(run(w->windows, t, k * inputs + c)));
 }
 
-static void emit(const Work *restrict w, float *y) {
+static void emit(const Work *restrict w, float *y, const float *bias) {
     long outputs = w->shape.outputs;
     if (w->shape.winograd)
-        for (long t = 0; t < w->count; t++) {
-            transform(tile_out, 6, 4, SET, in(w->products, t), on(w->y, w->tiles[t]), outputs);
-            if (w->tiles[t].closes) store(w->y, y, w->tiles[t].image);
-        }
+        EACH(t, c, outputs) transform(tile_out, 6, 4, SET, planes(w->products, t, c), tile(w, y, t, c), bias + c);
     else
-        memcpy(y + w->first * outputs, w->products.start, w->count * outputs * sizeof(float));
+        EACH(t, c, outputs) AT(y + (w->first + t) * outputs + c) = AT(run(w->products, t, c)) + AT(bias + c);
 }
 
-static void emit_back(const Work *restrict w, const float *dy) {
+static void emit_back(const Work *restrict w, float *dy) {
     long outputs = w->shape.outputs;
     if (w->shape.winograd)
-        for (long t = 0; t < w->count; t++) {
-            if (w->tiles[t].opens) load(w->y, dy, w->tiles[t].image);
-            transform(tile_back, 4, 6, SET, on(w->y, w->tiles[t]), in(w->products, t), outputs);
-        }
+        EACH(t, c, outputs) transform(tile_back, 4, 6, SET, tile(w, dy, t, c), planes(w->products, t, c), NULL);
     else
-        memcpy(w->products.start, dy + w->first * outputs, w->count * outputs * sizeof(float));
+        EACH(t, c, outputs) AT(run(w->products, t, c)) = AT(dy + (w->first + t) * outputs + c);
 }
 
 /* ---- Entry points. They return nonzero if memory ran out. ---- */
 
 /* `filters` is (planes, depth, outputs). */
-int convolve(const Shape *shape, int threads, const float *x, const float *filters, float *y) {
+int convolve(int threads, const Shape *shape, float *x, float *filters, const float *bias, float *y) {
     int failed = 0;
 #pragma omp parallel num_threads(threads) reduction(| : failed)
     {
-        Work w;
-        failed = !begin(&w, *shape);
-        long depth = w.windows.depth, outputs = w.products.depth;
-        while (!failed && advance(&w)) {
-            gather(&w, x);
-            for (long p = 0; p < w.planes; p++) {
-                float *windows = w.windows.start + p * w.windows.plane;
-                float *products = w.products.start + p * w.products.plane;
-                multiply(SET, w.count, depth, outputs, windows, depth, 1, filters + p * depth * outputs, products);
+        Work work, *w = &work;
+        failed = !begin(w, *shape);
+        long outputs = shape->outputs;
+        while (!failed && advance(w)) {
+            gather(w, x);
+            for (long p = 0; p < w->planes; p++) {
+                Matrix windows = by_tile(w, w->windows, p), products = by_tile(w, w->products, p);
+                fetch(w, x, w->x_tile, TILES + w->across, p), fetch(w, y, w->y_tile, w->across, p);
+                multiply(0, w->count, w->depth, outputs, windows, plain(w, filters, p, outputs), products);
             }
-            emit(&w, y);
+            emit(w, y, bias);
         }
-        finish(&w);
+        finish(w);
     }
     return failed;
 }
 
 /* `transposed` is (planes, outputs, depth). Each thread adds to its own part of `dfilters`, which is (threads, planes,
    depth, outputs). Either gradient may be NULL. */
-int convolve_back(const Shape *shape, int threads, const float *x, const float *transposed, const float *dy, float *dx,
-                  float *dfilters) {
+int convolve_back(int threads, const Shape *shape, float *x, float *transposed, float *dy, float *dx, float *dfilters) {
     int failed = 0;
 #pragma omp parallel num_threads(threads) reduction(| : failed)
     {
-        Work w;
-        failed = !begin(&w, *shape);
-        long depth = w.windows.depth, outputs = w.products.depth, size = depth * outputs;
-        float *own = dfilters ? dfilters + omp_get_thread_num() * w.planes * size : NULL;
-        while (!failed && advance(&w)) {
-            emit_back(&w, dy);
-            if (own) gather(&w, x);
-            for (long p = 0; p < w.planes; p++) {
-                float *windows = w.windows.start + p * w.windows.plane;
-                float *products = w.products.start + p * w.products.plane;
-                if (own) multiply(ADD, depth, w.count, outputs, windows, 1, depth, products, own + p * size);
-                if (dx) multiply(SET, w.count, outputs, depth, products, outputs, 1, transposed + p * size, windows);
+        Work work, *w = &work;
+        failed = !begin(w, *shape);
+        long depth = w->depth, outputs = shape->outputs, own = omp_get_thread_num() * w->planes;
+        while (!failed && advance(w)) {
+            emit_back(w, dy);
+            if (dfilters) gather(w, x);
+            for (long p = 0; p < w->planes; p++) {
+                Matrix windows = by_tile(w, w->windows, p), products = by_tile(w, w->products, p);
+                fetch(w, x, w->x_tile, TILES + w->across, p), fetch(w, dy, w->y_tile, TILES + w->across, p);
+                if (dfilters) multiply(1, depth, w->count, outputs, windows, products, plain(w, dfilters, own + p, outputs));
+                fetch(w, dx, w->x_tile, w->per_image, p);
+                if (dx) multiply(0, w->count, outputs, depth, products, plain(w, transposed, p, depth), windows);
             }
-            if (dx) gather_back(&w, dx);
+            if (dx) gather_back(w, dx);
         }
-        finish(&w);
+        finish(w);
     }
     return failed;
 }

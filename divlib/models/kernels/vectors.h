@@ -1,0 +1,13 @@
+/* Vectors of LANES floats, which the compiler is given: 8 for AVX2, and 16 for AVX-512. */
+
+#include <omp.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)
+#define AT(pointer) (*(vec *)(pointer))
+#define ZERO ((vec){0})
+
+typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+/* Where this thread's share of `count` things starts, or with `next` where it ends. */
+INLINE long share(long count, int next) { return count * (omp_get_thread_num() + next) / omp_get_num_threads(); }
