@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import divlib
 from divlib import metrics
 from divlib.datasets import Split, content_order
-from divlib.evaluation import scores as evaluation
+from divlib.evaluation import shifted
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +17,7 @@ def model(digits):
 
 
 def test_scores_equal_those_of_the_plain_model_with_a_last_partial_batch(model, digits, monkeypatch):
-    monkeypatch.setattr(evaluation, "CHUNK_BYTES", 64 * 48)
+    monkeypatch.setattr(shifted, "CHUNK_BYTES", 64 * 48)
     test, unfamiliar = digits.test[:101], 255 - digits.test.images[:50]
     scores = divlib.evaluate(model, test, shift=False, ood={"negatives": unfamiliar})
     row, probs, members = (

@@ -1,6 +1,6 @@
 """Scoring an ensemble on clean, corrupted and unfamiliar images."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,16 +10,14 @@ from torch import Tensor
 from divlib import metrics
 from divlib._names import check_name
 from divlib.datasets import Split, as_images, content_order
-from divlib.datasets.corruptions import CORRUPTIONS, cached_corrupt, corrupt
+from divlib.datasets.corruptions import CORRUPTIONS
 from divlib.datasets.sources import check_labels, whole
 from divlib.evaluation.predictor import Predictor
 from divlib.evaluation.scoring import brief, detection, join, outcomes, summary
+from divlib.evaluation.shifted import SEVERITIES, Shifted, chunk_size
 from divlib.models import Ensemble
 from divlib.models.checks import check_ensemble, count_classes
 
-SEVERITIES = (1, 2, 3, 4, 5)
-CHUNK_BYTES = 2**25  # images are corrupted and scored this much at a time
-LARGEST_CACHE_BYTES = 2**32  # for all the corrupted copies of one test set
 SMALL_TEST_SET = 1900
 
 
@@ -72,24 +70,32 @@ def evaluate(
         shift = "sliced" if len(test) >= SMALL_TEST_SET else "full"
     if shift:
         check_name("shift", shift, ("sliced", "full"))
+    check_labels(test.labels, count_classes(model, test.images[:2].to(model.device)))
+    return score(model, test, shift, _unfamiliar(ood, test), corrupted, progress)
+
+
+def score(
+    model: Ensemble,
+    test: Split,
+    shift: Literal["sliced", "full", False],
+    unfamiliar: Mapping[str, Tensor],
+    corrupted: Callable[[str, int], Split] | None,
+    progress: Callable[[int, int], object] | None,
+) -> Scores:
+    """`evaluate`, on checked arguments. Here the unfamiliar images may have any size that the network takes."""
     if len(test) < (needed := len(CORRUPTIONS) if shift == "sliced" else 2):
         raise ValueError(f"scoring needs at least {needed} test images, not {len(test)}")
-    check_labels(test.labels, count_classes(model, test.images[:2].to(model.device)))
-    unfamiliar = _unfamiliar(ood, test)
     predict, order = Predictor(model), content_order(test.images)
-    chunk = max(CHUNK_BYTES // test.images[0].nbytes, 1)
-    copies = len(SEVERITIES) * (1 if shift == "sliced" else len(CORRUPTIONS))
-    make = cached_corrupt if copies * test.images.nbytes <= LARGEST_CACHE_BYTES else corrupt
+    shifted = Shifted(test, order, shift == "sliced", corrupted)
+    chunk = chunk_size(test.images)
 
     clean = join(outcomes(*predict(test.images[index]), test.labels[index]) for index in order.split(chunk))
     temperature = model.temperature or metrics.fit_temperature(clean["probs"], clean["labels"])
     rows, per_corruption = [{"severity": 0, **summary(clean, model.temperature)}], []
     for severity in SEVERITIES if shift else ():
         pooled = []
-        for number, name in enumerate(CORRUPTIONS):
-            index = order[number :: len(CORRUPTIONS)] if shift == "sliced" else order
-            parts = _shifted(test, index.split(chunk), name, severity, make, corrupted)
-            pooled.append(join(outcomes(*predict(part.images), part.labels) for part in parts))
+        for name in CORRUPTIONS:
+            pooled.append(join(outcomes(*predict(part.images), part.labels) for part in shifted.parts(name, severity)))
             per_corruption.append({"corruption": name, "severity": severity, **brief(pooled[-1])})
             if progress:
                 progress(len(per_corruption), len(SEVERITIES) * len(CORRUPTIONS))
@@ -100,21 +106,6 @@ def evaluate(
         outside = join(outcomes(*predict(part)) for part in images.split(chunk))
         separation += [{"set": name, **row} for row in detection(clean, outside)]
     return Scores(pd.DataFrame(rows), pd.DataFrame(per_corruption), pd.DataFrame(separation))
-
-
-def _shifted(
-    test: Split,
-    chunks: Iterable[Tensor],
-    name: str,
-    severity: int,
-    make: Callable[..., Tensor],
-    ready: Callable[[str, int], Split] | None,
-) -> Iterator[Split]:
-    for seed, index in enumerate(chunks):
-        if ready:
-            yield ready(name, severity)[index]
-        else:
-            yield Split(make(test.images[index], name, severity, seed), test.labels[index])
 
 
 def _unfamiliar(ood: Any, test: Split) -> dict[str, Tensor]:

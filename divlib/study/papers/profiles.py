@@ -48,6 +48,8 @@ class Profile:
             fields.setdefault("ortho_init", self.ortho_init)
         if row.method == "none_2x":
             fields["epochs"] *= 2
+        if "adp" in fields.get("regularizer", "") and fields.get("loss") != "sum":
+            fields.setdefault("lambda_adp", 1 / fields["members"])  # ADP's weights are for a summed cross-entropy
         if row.is_fdl:
             fields.setdefault("pretrain_epochs", fields["epochs"] / 400)  # one epoch of the published 400
         return Spec.of(**fields)
@@ -100,6 +102,15 @@ PROFILES = {
             small_set_epochs=6,
             fdl={},
             mnist={"epochs": 2, "pretrain_epochs": 4},
+        ),
+        Profile(
+            name="overnight",
+            summary="real data, the papers' networks, 16 epochs of one-cycle Adam",
+            settings={"subset": "reduced", "epochs": 16, "lr": 1e-2},
+            networks={},
+            small_set_epochs=16,
+            fdl={},
+            mnist={"epochs": 6, "pretrain_epochs": 10},
         ),
         Profile(
             name="gpu",

@@ -11,9 +11,11 @@ from filelock import FileLock
 from torch import Tensor
 
 from divlib._files import data_folder
-from divlib.datasets import Dataset, fingerprint, load_dataset, load_official_corruption, load_unlabelled
+from divlib.datasets import Dataset, content_order, fingerprint, load_dataset, load_official_corruption, load_unlabelled
 from divlib.datasets.splits import content_digests
-from divlib.evaluation import evaluate
+from divlib.evaluation.probes import BAND_IMAGES, by_band, remeasured
+from divlib.evaluation.scores import score
+from divlib.evaluation.shifted import Shifted
 from divlib.models import Ensemble, load, save
 from divlib.spec import CLASSES, Spec, load_images
 from divlib.study.records import FORMAT, Record, Store
@@ -61,8 +63,10 @@ def load_data(spec: Spec) -> tuple[Dataset, dict[str, Tensor], Tensor | None]:
         names = ["photos"] if spec.dataset == "digits" else [n for n in ("tinyimagenet", "svhn") if n != spec.dataset]
     else:
         data, names = load_images(source, spec.backbone, size=spec.size), []
-    shape = data.shape
-    return data, {name: load_unlabelled(name, shape, subset=spec.subset) for name in names}, spec.noise_pool(shape)
+    ood = {name: load_unlabelled(name, data.shape, subset=spec.subset) for name in names}
+    if "tinyimagenet" in ood and spec.backbone.startswith(("resnet", "vgg")):  # these take images of any size
+        ood["tinyimagenet64"] = load_unlabelled("tinyimagenet", (data.shape[0], 64, 64), subset=spec.subset)
+    return data, ood, spec.noise_pool(data.shape)
 
 
 def _train(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record:
@@ -109,15 +113,13 @@ def _score_again(spec: Spec, store: Store, speed: Speed, progress: Progress) -> 
 
 
 def _score(spec: Spec, model: Ensemble, data: Dataset, ood: dict[str, Tensor], progress: Progress) -> dict[str, Any]:
-    scores = evaluate(
-        model,
-        data.test,
-        shift=False if spec.shift == "none" else spec.shift,
-        ood=ood,
-        corrupted=partial(load_official_corruption, spec.dataset) if spec.corruptions == "official" else None,
-        progress=partial(progress, "scoring"),
-    )
-    return {name: table.to_dict("list") for name, table in vars(scores).items()}
+    official = partial(load_official_corruption, spec.dataset) if spec.corruptions == "official" else None
+    shift: Any = False if spec.shift == "none" else spec.shift
+    tables = vars(score(model, data.test, shift, ood, official, partial(progress, "scoring")))
+    shifted = Shifted(data.test, content_order(data.test.images), spec.shift == "sliced", official)
+    tables["bands"] = by_band(model, data.test[shifted.order[:BAND_IMAGES]]) if shift else pd.DataFrame()
+    tables["remeasured"] = remeasured(model, data.train.images, shifted, [5] if shift else [])
+    return {name: table.to_dict("list") for name, table in tables.items()}
 
 
 def _identify(data: Dataset, ood: dict[str, Tensor], pool: Tensor | None) -> dict[str, Any]:

@@ -1,0 +1,58 @@
+"""Questions about how a trained ensemble works: the frequencies that it relies on, and its batch-norm statistics."""
+
+import copy
+from collections.abc import Iterable
+from itertools import product
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.optim.swa_utils import update_bn
+
+from divlib._random import seeded, stream
+from divlib._spectrum import band_noise, frequencies
+from divlib.datasets import Split
+from divlib.datasets.corruptions import CORRUPTIONS
+from divlib.evaluation.predictor import Predictor
+from divlib.evaluation.shifted import Shifted, chunk_size
+from divlib.models import Ensemble, kernels
+from divlib.models.members import batch_norms
+
+BANDS = 8  # of equal width up to half a cycle a pixel; the last also takes the diagonals beyond that
+BAND_RMS = (0.05, 0.1)  # of the noise, with pixels in 0..1
+BAND_IMAGES = 2000
+STATISTICS_IMAGES = 10_000
+STATISTICS_BATCH = 250
+
+
+def by_band(model: Ensemble, test: Split) -> pd.DataFrame:
+    """Accuracy under noise of equal energy in each band of spatial frequency that images of this size have."""
+    predict, rows = Predictor(model), []
+    radius = frequencies(*test.images.shape[2:])
+    bands = (radius * 2 * BANDS).ceil().clamp_max(BANDS)
+    for band, rms in product(bands[bands > 0].unique().long().tolist(), BAND_RMS):
+        noise = band_noise(test.images.shape, bands == band, stream("band", band))
+        noisy = (test.images + 255 * rms * noise).round().clamp(0, 255).byte()
+        rows.append({"band": band, "rms": rms, **_accuracy(predict, [Split(noisy, test.labels)])})
+    return pd.DataFrame(rows)
+
+
+def remeasured(model: Ensemble, train: Tensor, shifted: Shifted, severities: Iterable[int]) -> pd.DataFrame:
+    """Accuracy once the batch norms' statistics have been measured again, on clean training images."""
+    if not batch_norms(model):
+        return pd.DataFrame()
+    model, chosen = copy.deepcopy(model), torch.randperm(len(train), generator=stream("statistics"))[:STATISTICS_IMAGES]
+    batches = chosen.tensor_split(max(len(chosen) // STATISTICS_BATCH, 1))
+    with kernels.substituted(model), seeded("statistics", device=model.device):
+        update_bn((train[index] / 255 for index in batches), model, model.device)
+    predict, clean = Predictor(model), (shifted.test[i] for i in shifted.order.split(chunk_size(shifted.test.images)))
+    rows = [{"severity": 0, **_accuracy(predict, clean)}]
+    for severity in severities:
+        parts = (part for name in CORRUPTIONS for part in shifted.parts(name, severity))
+        rows.append({"severity": severity, **_accuracy(predict, parts)})
+    return pd.DataFrame(rows)
+
+
+def _accuracy(predict: Predictor, parts: Iterable[Split]) -> dict[str, float]:
+    right = torch.cat([predict(part.images)[1].argmax(-1) == part.labels for part in parts])
+    return {"count": len(right), "accuracy": right.double().mean().item()}
