@@ -7,9 +7,6 @@ from typer import Argument, Option
 
 from divlib._cells import printable
 from divlib.cli.common import Device, console, meter
-from divlib.project.assessment import Assessment, comparison
-from divlib.project.folder import Project
-from divlib.training.speed import pick_device
 
 
 def evaluate(
@@ -20,7 +17,10 @@ def evaluate(
     device: Device = None,
 ) -> None:
     """Score a run on its test images and write DIR/report.html. Several runs are compared, too."""
+    from divlib.project.assessment import Assessment, comparison
+    from divlib.project.folder import Project
     from divlib.project.report import write_report
+    from divlib.training.speed import pick_device
 
     projects, runs, say = [Project.open(folder) for folder in dict.fromkeys(folders)], [], console().print
     for project in projects:

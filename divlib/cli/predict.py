@@ -12,10 +12,6 @@ from typer import Argument, Option
 from divlib._cells import as_text, printable
 from divlib._files import atomic
 from divlib.cli.common import Device, console, progress_bars
-from divlib.datasets import find_images
-from divlib.evaluation.prediction import predict_files
-from divlib.project.folder import Project
-from divlib.training.speed import pick_device
 
 COLUMNS = ["path", "label", "confidence", "disagreement"]
 
@@ -27,6 +23,11 @@ def predict(
     device: Device = None,
 ) -> None:
     """Write each image's label, calibrated confidence and the members' disagreement as CSV."""
+    from divlib.datasets import find_images
+    from divlib.evaluation.prediction import predict_files
+    from divlib.project.folder import Project
+    from divlib.training.speed import pick_device
+
     project, errors, count = Project.open(folder), console(stderr=True), 0
     model, paths = project.model().to(pick_device(device)), find_images(images)
     unreadable: list[ValueError] = []

@@ -5,14 +5,16 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from divlib.cli.common import Compile, Device, Settings, console, meter, pairs
-from divlib.datasets import Dataset
-from divlib.project.folder import CHECKPOINT, Project
-from divlib.training import Speed
+
+if TYPE_CHECKING:
+    from divlib.datasets import Dataset
+    from divlib.project.folder import Project
+    from divlib.training import Speed
 
 
 def train(
@@ -28,6 +30,9 @@ def train(
     compile: Compile = False,
 ) -> None:
     """Train a calibrated ensemble on your images. If it is stopped, the same command goes on."""
+    from divlib.project.folder import CHECKPOINT, Project
+    from divlib.training import Speed
+
     options = {
         "architecture": architecture,
         "members": members,
@@ -51,7 +56,7 @@ def train(
     say(f"saved, with temperature {model.temperature:.2f}; next: divlib evaluate {shlex.quote(str(out))}")
 
 
-def _describe(project: Project, data: Dataset, speed: Speed) -> str:
+def _describe(project: "Project", data: "Dataset", speed: "Speed") -> str:
     spec, (channels, height, width) = project.spec, project.shape
     kind = "grey" if channels == 1 else "colour"
     return (
