@@ -13,7 +13,7 @@ from divlib.datasets import Split, as_images, content_order
 from divlib.datasets.corruptions import CORRUPTIONS
 from divlib.datasets.sources import check_labels, whole
 from divlib.evaluation.predictor import Predictor
-from divlib.evaluation.scoring import brief, detection, join, outcomes, summary
+from divlib.evaluation.scoring import brief, detection, join, per_image, summary
 from divlib.evaluation.shifted import SEVERITIES, Shifted, chunk_size
 from divlib.models import Ensemble
 from divlib.models.checks import check_ensemble, count_classes
@@ -89,13 +89,13 @@ def score(
     shifted = Shifted(test, order, shift == "sliced", corrupted)
     chunk = chunk_size(test.images)
 
-    clean = join(outcomes(*predict(test.images[index]), test.labels[index]) for index in order.split(chunk))
+    clean = join(per_image(*predict(test.images[index]), test.labels[index]) for index in order.split(chunk))
     temperature = model.temperature or metrics.fit_temperature(clean["probs"], clean["labels"])
     rows, per_corruption = [{"severity": 0, **summary(clean, model.temperature)}], []
     for severity in SEVERITIES if shift else ():
         pooled = []
         for name in CORRUPTIONS:
-            pooled.append(join(outcomes(*predict(part.images), part.labels) for part in shifted.parts(name, severity)))
+            pooled.append(join(per_image(*predict(part.images), part.labels) for part in shifted.parts(name, severity)))
             per_corruption.append({"corruption": name, "severity": severity, **brief(pooled[-1])})
             if progress:
                 progress(len(per_corruption), len(SEVERITIES) * len(CORRUPTIONS))
@@ -103,7 +103,7 @@ def score(
 
     separation = []
     for name, images in unfamiliar.items():
-        outside = join(outcomes(*predict(part)) for part in images.split(chunk))
+        outside = join(per_image(*predict(part)) for part in images.split(chunk))
         separation += [{"set": name, **row} for row in detection(clean, outside)]
     return Scores(pd.DataFrame(rows), pd.DataFrame(per_corruption), pd.DataFrame(separation))
 

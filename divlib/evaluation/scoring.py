@@ -12,10 +12,10 @@ from divlib.metrics._inputs import safe_log
 from divlib.metrics.diversity import image_disagreement, image_entropy, image_jsd
 
 HISTOGRAM_BINS = 100
-Outcomes: TypeAlias = dict[str, Tensor]
+PerImage: TypeAlias = dict[str, Tensor]
 
 
-def outcomes(member_probs: Tensor, probs: Tensor, labels: Tensor | None = None) -> Outcomes:
+def per_image(member_probs: Tensor, probs: Tensor, labels: Tensor | None = None) -> PerImage:
     """What the scores need to know of each image, so that the members' probabilities can be let go."""
     known = {"probs": probs, "jsd": image_jsd(member_probs), "disagreement": image_disagreement(member_probs)}
     if labels is None:
@@ -25,17 +25,17 @@ def outcomes(member_probs: Tensor, probs: Tensor, labels: Tensor | None = None) 
     return known | {"labels": labels, "oracle_nll": oracle, "member_correct": (member_probs.argmax(-1) == labels).T}
 
 
-def join(parts: Iterable[Outcomes]) -> Outcomes:
+def join(parts: Iterable[PerImage]) -> PerImage:
     parts = list(parts)
     return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
 
 
-def brief(images: Outcomes) -> dict[str, Any]:
+def brief(images: PerImage) -> dict[str, Any]:
     probs, labels = images["probs"], images["labels"]
     return {"count": len(labels), "accuracy": metrics.accuracy(probs, labels), "nll": metrics.nll(probs, labels)}
 
 
-def summary(images: Outcomes, clean_temperature: float | None) -> dict[str, Any]:
+def summary(images: PerImage, clean_temperature: float | None) -> dict[str, Any]:
     """Without a `clean_temperature`, the images are the clean ones, and cross-validation stands in for it."""
     probs, labels = images["probs"], images["labels"]
     scaled = metrics.cross_validated_scaling(probs, labels, folds=min(5, len(labels)))
@@ -54,7 +54,7 @@ def summary(images: Outcomes, clean_temperature: float | None) -> dict[str, Any]
     }
 
 
-def detection(inside: Outcomes, outside: Outcomes) -> list[dict[str, Any]]:
+def detection(inside: PerImage, outside: PerImage) -> list[dict[str, Any]]:
     """A row for each score. The histograms have equal bins on 0..1; the entropy and the mutual information are
     divided by log(classes), and are low on familiar images."""
     rows = []
@@ -72,7 +72,7 @@ def detection(inside: Outcomes, outside: Outcomes) -> list[dict[str, Any]]:
     return rows
 
 
-def _score(name: str, images: Outcomes) -> Tensor:
+def _score(name: str, images: PerImage) -> Tensor:
     probs = images["probs"]
     if name == "mutual_information":
         return images["jsd"] / math.log(probs.shape[-1])
