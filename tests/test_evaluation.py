@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import divlib
 from divlib import metrics
 from divlib.datasets import Split, content_order
-from divlib.evaluation import shifted
+from divlib.evaluation import pool, shifted
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +33,18 @@ def test_scores_equal_those_of_the_plain_model_with_a_last_partial_batch(model, 
     confidence = torch.cat([probs, model.predict_proba(unfamiliar)]).amax(1)
     assert scores.ood.auroc[0] == pytest.approx(roc_auc_score([1] * 101 + [0] * 50, confidence), abs=1e-3)
     assert [sum(h) for h in scores.ood.out_histogram] == [50] * 3
+
+
+def test_probabilities_that_wait_on_disk_give_the_metrics_own_scores(model, digits, monkeypatch):
+    monkeypatch.setattr(pool, "IN_MEMORY", 1000)
+    monkeypatch.setattr(pool, "AT_ONCE", 170)
+    test = digits.test[content_order(digits.test.images)[:203]]
+    row, probs = divlib.evaluate(model, test, shift=False).severity.iloc[0], model.predict_proba(test.images)
+    assert row.temperature == pytest.approx(metrics.fit_temperature(probs, test.labels), abs=1e-5)
+    assert row.entropy == pytest.approx(metrics.entropy(probs), abs=1e-5)
+    for suffix, p in {"": probs, "_scaled": metrics.cross_validated_scaling(probs, test.labels)}.items():
+        for name in ("nll", "brier", "ece"):
+            assert row[name + suffix] == pytest.approx(getattr(metrics, name)(p, test.labels), abs=1e-5)
 
 
 def test_slices_follow_content_not_order(model, digits):

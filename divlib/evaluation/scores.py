@@ -1,19 +1,19 @@
 """Scoring an ensemble on clean, corrupted and unfamiliar images."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import pandas as pd
 from torch import Tensor
 
-from divlib import metrics
 from divlib._names import check_name
 from divlib.datasets import Split, as_images, content_order
 from divlib.datasets.corruptions import CORRUPTIONS
 from divlib.datasets.sources import check_labels, whole
+from divlib.evaluation.pool import Pool, pooled
 from divlib.evaluation.predictor import Predictor
-from divlib.evaluation.scoring import brief, detection, join, per_image, summary
+from divlib.evaluation.scoring import PerImage, brief, detection, join, per_image, summary
 from divlib.evaluation.shifted import SEVERITIES, Shifted, chunk_size
 from divlib.models import Ensemble
 from divlib.models.checks import check_ensemble, count_classes
@@ -89,23 +89,37 @@ def score(
     shifted = Shifted(test, order, shift == "sliced", corrupted)
     chunk = chunk_size(test.images)
 
-    clean = join(per_image(*predict(test.images[index]), test.labels[index]) for index in order.split(chunk))
-    temperature = model.temperature or metrics.fit_temperature(clean["probs"], clean["labels"])
-    rows, per_corruption = [{"severity": 0, **summary(clean, model.temperature)}], []
+    with pooled() as pool:
+        clean = _observe(predict, (test[index] for index in order.split(chunk)), pool)
+        rows, per_corruption = [{"severity": 0, **summary(clean, pool, model.temperature)}], []
+    temperature = model.temperature or rows[0]["temperature"]
     for severity in SEVERITIES if shift else ():
-        pooled = []
-        for name in CORRUPTIONS:
-            pooled.append(join(per_image(*predict(part.images), part.labels) for part in shifted.parts(name, severity)))
-            per_corruption.append({"corruption": name, "severity": severity, **brief(pooled[-1])})
-            if progress:
-                progress(len(per_corruption), len(SEVERITIES) * len(CORRUPTIONS))
-        rows.append({"severity": severity, **summary(join(pooled), temperature)})
+        with pooled() as pool:
+            each = []
+            for name in CORRUPTIONS:
+                each.append(_observe(predict, shifted.parts(name, severity), pool))
+                per_corruption.append({"corruption": name, "severity": severity, **brief(each[-1])})
+                if progress:
+                    progress(len(per_corruption), len(SEVERITIES) * len(CORRUPTIONS))
+            rows.append({"severity": severity, **summary(join(each), pool, temperature)})
 
     separation = []
     for name, images in unfamiliar.items():
-        outside = join(per_image(*predict(part)) for part in images.split(chunk))
+        outside = join(per_image(*predict(batch)) for batch in images.split(predict.batch_size(images)))
         separation += [{"set": name, **row} for row in detection(clean, outside)]
     return Scores(pd.DataFrame(rows), pd.DataFrame(per_corruption), pd.DataFrame(separation))
+
+
+def _observe(predict: Predictor, parts: Iterable[Split], pool: Pool) -> PerImage:
+    """Predict a batch at a time, and leave the probabilities to the `pool`."""
+    batches = []
+    for part in parts:
+        size = predict.batch_size(part.images)
+        for images, labels in zip(part.images.split(size), part.labels.cpu().split(size), strict=True):
+            member_probs, probs = predict(images)
+            pool.add(probs)
+            batches.append(per_image(member_probs, probs, labels))
+    return join(batches)
 
 
 def _unfamiliar(ood: Any, test: Split) -> dict[str, Tensor]:

@@ -8,21 +8,33 @@ import torch
 from torch import Tensor
 
 from divlib import metrics
+from divlib.evaluation.pool import Pool
 from divlib.metrics._inputs import safe_log
+from divlib.metrics.calibration import binned, binned_error, image_brier
 from divlib.metrics.diversity import image_disagreement, image_entropy, image_jsd
 
 HISTOGRAM_BINS = 100
+FOLDS = 5
 PerImage: TypeAlias = dict[str, Tensor]
 
 
 def per_image(member_probs: Tensor, probs: Tensor, labels: Tensor | None = None) -> PerImage:
-    """What the scores need to know of each image, so that the members' probabilities can be let go."""
-    known = {"probs": probs, "jsd": image_jsd(member_probs), "disagreement": image_disagreement(member_probs)}
+    """What the scores need to know of each image, so that the probabilities can be let go."""
+    jsd = image_jsd(member_probs)
+    known = {"confidence": probs.amax(-1), "entropy": image_entropy(probs), "jsd": jsd}
+    known["mutual_information"] = jsd / math.log(probs.shape[-1])
     if labels is None:
         return known
-    labels = labels.cpu()
-    oracle = -safe_log(member_probs.amax(0).gather(1, labels[:, None])[:, 0])
-    return known | {"labels": labels, "oracle_nll": oracle, "member_correct": (member_probs.argmax(-1) == labels).T}
+    return (
+        known
+        | _graded(probs, labels)
+        | {
+            "labels": labels,
+            "disagreement": image_disagreement(member_probs),
+            "oracle_nll": -safe_log(member_probs[:, torch.arange(len(labels)), labels].amax(0)),
+            "member_correct": (member_probs.argmax(-1) == labels).T,
+        }
+    )
 
 
 def join(parts: Iterable[PerImage]) -> PerImage:
@@ -31,27 +43,45 @@ def join(parts: Iterable[PerImage]) -> PerImage:
 
 
 def brief(images: PerImage) -> dict[str, Any]:
-    probs, labels = images["probs"], images["labels"]
-    return {"count": len(labels), "accuracy": metrics.accuracy(probs, labels), "nll": metrics.nll(probs, labels)}
+    accuracy, nll = (images[key].mean().item() for key in ("correct", "nll"))
+    return {"count": len(images["labels"]), "accuracy": accuracy, "nll": nll}
 
 
-def summary(images: PerImage, clean_temperature: float | None) -> dict[str, Any]:
+def summary(images: PerImage, pool: Pool, clean_temperature: float | None) -> dict[str, Any]:
     """Without a `clean_temperature`, the images are the clean ones, and cross-validation stands in for it."""
-    probs, labels = images["probs"], images["labels"]
-    scaled = metrics.cross_validated_scaling(probs, labels, folds=min(5, len(labels)))
-    by_clean = scaled if clean_temperature is None else metrics.apply_temperature(probs, clean_temperature)
+    labels = images["labels"]
+    fold = torch.arange(len(labels)) % FOLDS
+    fitted = torch.tensor([pool.temperature(labels, fold != held) for held in fold.unique()], dtype=torch.float64)
+    scaled = _at(fitted[fold], pool, labels)
+    by_clean = _at(fitted.new_full(fold.shape, clean_temperature), pool, labels) if clean_temperature else scaled
     row = brief(images)
-    for suffix, p in {"": probs, "_scaled": scaled, "_clean_t": by_clean}.items():
-        row[f"nll{suffix}"], row[f"brier{suffix}"] = metrics.nll(p, labels), metrics.brier(p, labels)
-        row[f"ece{suffix}"], row[f"ece15{suffix}"] = metrics.ece(p, labels), metrics.ece(p, labels, bins=15)
-        for name, values in zip(("count", "confidence", "accuracy"), metrics.reliability(p, labels), strict=True):
+    for suffix, graded in {"": images, "_scaled": scaled, "_clean_t": by_clean}.items():
+        fine, coarse = (binned(graded["confidence"], graded["correct"], bins) for bins in (100, 15))
+        row |= {f"{key}{suffix}": graded[key].mean().item() for key in ("nll", "brier")}
+        row[f"ece{suffix}"], row[f"ece15{suffix}"] = binned_error(*fine), binned_error(*coarse)
+        for name, values in zip(("count", "confidence", "accuracy"), coarse, strict=True):
             row[f"bin_{name}{suffix}"] = values.tolist()
     return row | {
-        "temperature": metrics.fit_temperature(probs, labels),
-        "entropy": metrics.entropy(probs),
-        **{key: images[key].mean().item() for key in ("jsd", "oracle_nll", "disagreement")},
+        "temperature": pool.temperature(labels, torch.ones_like(fold, dtype=torch.bool)),
+        **{key: images[key].mean().item() for key in ("entropy", "jsd", "oracle_nll", "disagreement")},
         "member_accuracy": images["member_correct"].double().mean(0).tolist(),
     }
+
+
+def _graded(probs: Tensor, labels: Tensor) -> PerImage:
+    confidence, predicted = probs.max(-1)
+    return {
+        "confidence": confidence,
+        "correct": (predicted == labels).double(),
+        "nll": -safe_log(probs.gather(1, labels[:, None])[:, 0]),
+        "brier": image_brier(probs, labels),
+    }
+
+
+def _at(temperatures: Tensor, pool: Pool, labels: Tensor) -> PerImage:
+    """Each image, graded at its own temperature."""
+    blocks = pool.blocks(temperatures[:, None], labels)
+    return join(_graded((log_probs / temperature).softmax(-1), truth) for log_probs, temperature, truth in blocks)
 
 
 def detection(inside: PerImage, outside: PerImage) -> list[dict[str, Any]]:
@@ -59,7 +89,7 @@ def detection(inside: PerImage, outside: PerImage) -> list[dict[str, Any]]:
     divided by log(classes), and are low on familiar images."""
     rows = []
     for score, sign in (("confidence", 1), ("entropy", -1), ("mutual_information", -1)):
-        known, unknown = _score(score, inside), _score(score, outside)
+        known, unknown = inside[score], outside[score]
         rows.append(
             {
                 "score": score,
@@ -70,10 +100,3 @@ def detection(inside: PerImage, outside: PerImage) -> list[dict[str, Any]]:
             }
         )
     return rows
-
-
-def _score(name: str, images: PerImage) -> Tensor:
-    probs = images["probs"]
-    if name == "mutual_information":
-        return images["jsd"] / math.log(probs.shape[-1])
-    return probs.amax(-1) if name == "confidence" else image_entropy(probs)

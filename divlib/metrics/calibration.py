@@ -1,6 +1,8 @@
 """Accuracy, proper scores, calibration error and temperature scaling."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 import torch
 from scipy.optimize import brentq
@@ -26,7 +28,11 @@ def nll(probs: Values, labels: Values) -> float:
 def brier(probs: Values, labels: Values) -> float:
     """The mean squared distance from the one-hot label, in 0..2."""
     p = as_probs(probs)
-    return (p.square().sum(1) - 2 * p.gather(1, as_labels(labels, p)[:, None])[:, 0] + 1).mean().item()
+    return image_brier(p, as_labels(labels, p)).mean().item()
+
+
+def image_brier(probs: Tensor, labels: Tensor) -> Tensor:
+    return probs.square().sum(1) - 2 * probs.gather(1, labels[:, None])[:, 0] + 1
 
 
 def reliability(probs: Values, labels: Values, bins: int = 15) -> tuple[Tensor, Tensor, Tensor]:
@@ -35,7 +41,10 @@ def reliability(probs: Values, labels: Values, bins: int = 15) -> tuple[Tensor, 
         raise ValueError(f"bins must be at least 1, not {bins}")
     p = as_probs(probs)
     confidence, predicted = p.max(-1)
-    correct = (predicted == as_labels(labels, p)).double()
+    return binned(confidence, (predicted == as_labels(labels, p)).double(), bins)
+
+
+def binned(confidence: Tensor, correct: Tensor, bins: int) -> tuple[Tensor, Tensor, Tensor]:
     index = torch.bucketize(confidence, torch.arange(1, bins, dtype=torch.float64) / bins)
     count = index.bincount(minlength=bins)
     divisor = count.clamp_min(1)
@@ -44,20 +53,28 @@ def reliability(probs: Values, labels: Values, bins: int = 15) -> tuple[Tensor, 
 
 def ece(probs: Values, labels: Values, bins: int = 100) -> float:
     """Expected calibration error. It is biased upwards on few images, so compare only equal counts."""
-    count, confidence, correct = reliability(probs, labels, bins)
+    return binned_error(*reliability(probs, labels, bins))
+
+
+def binned_error(count: Tensor, confidence: Tensor, correct: Tensor) -> float:
     return ((count * (confidence - correct).abs()).sum() / count.sum()).item()
 
 
 def fit_temperature(probs: Values, labels: Values) -> float:
     """The temperature on log `probs`, in 0.01..100, that minimises the NLL."""
     p = as_probs(probs)
-    log_p = safe_log(p)
-    true = log_p.gather(1, as_labels(labels, p)[:, None]).mean()
+    log_p, y = safe_log(p), as_labels(labels, p)
+    return temperature_at_root(lambda inverse: nll_slopes(log_p, y, inverse).mean().item())
 
-    def slope(log_inverse: float) -> float:
-        """The NLL is convex in 1/T, so this crosses zero at most once."""
-        return (((log_p * math.exp(log_inverse)).softmax(-1) * log_p).sum(-1).mean() - true).item()
 
+def nll_slopes(log_probs: Tensor, labels: Tensor, inverse: float) -> Tensor:
+    """The derivative of each image's NLL by the `inverse` of the temperature."""
+    return (log_probs * inverse).softmax(-1).mul_(log_probs).sum(-1) - log_probs.gather(1, labels[:, None])[:, 0]
+
+
+def temperature_at_root(mean_slope: Callable[[float], float]) -> float:
+    """The NLL is convex in 1/T, so its slope crosses zero at most once."""
+    slope = cache(lambda log_inverse: mean_slope(math.exp(log_inverse)))
     at_one = slope(0)
     if abs(at_one) < 1e-12:
         return 1.0
