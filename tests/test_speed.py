@@ -8,6 +8,8 @@ import torch
 
 import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet, fit
+from divlib.models.noise import NOISE_MODES
+from divlib.models.running import run_batched, run_looped
 from divlib.training import memory
 from divlib.training.fdl import FeatureDifference
 from divlib.training.objective import objective
@@ -36,16 +38,50 @@ def test_batched_members_and_bf16_train_as_the_plain_path_does(kind, digits):
     assert curve(kind, digits, replace(PLAIN, bf16=True)) == pytest.approx(plain, rel=0.1)
 
 
+@pytest.mark.parametrize("mode", NOISE_MODES)
+@pytest.mark.parametrize("kind", [DeepEnsemble, TreeNet])
+def test_batched_members_have_the_looped_ones_gradients_and_running_statistics(kind, mode, digits):
+    def after_a_pass(batched):
+        model, batch = kind(small(), 3).double(), digits.train[:8]
+        model.batched, images = batched, batch.images.double() / 255
+        recipe = Recipe(regularizer="sd", noise_mode=mode)
+        objective(model, recipe, "both", images, batch.labels, images.flip(2))[0].backward()
+        return [parameter.grad for parameter in model.parameters()], model.state_dict()
+
+    torch.testing.assert_close(after_a_pass(True), after_a_pass(False))
+
+
+def test_batched_members_may_begin_with_a_batch_norm_that_has_no_weights():
+    layers = [torch.nn.BatchNorm1d(3, affine=False), torch.nn.Linear(3, 2)]
+    members = [copy.deepcopy(torch.nn.Sequential(*layers)) for _ in range(2)]
+    twins, inputs = copy.deepcopy(members), torch.arange(12.0).view(4, 3).square()
+    torch.testing.assert_close(run_batched(members, inputs), run_looped(twins, inputs))
+    torch.testing.assert_close(members[1].state_dict(), twins[1].state_dict())
+
+
+def test_the_environment_chooses_only_what_the_caller_leaves_open(monkeypatch):
+    monkeypatch.setenv("DIVLIB_BF16", "1")
+    monkeypatch.setenv("DIVLIB_BATCHED", "0")
+    assert replace(PLAIN, batched=True).resolved() == Speed(
+        device="cpu", bf16=True, graph=False, batched=True, streams=False
+    )
+    monkeypatch.setenv("DIVLIB_GRAPH", "off")
+    with pytest.raises(ValueError, match="DIVLIB_GRAPH 'off'"):
+        PLAIN.resolved()
+
+
 def test_measuring_the_two_forms_does_not_train_the_model(digits):
     assert curve(TreeNet, digits, replace(PLAIN, batched="measure")) == pytest.approx(
         curve(TreeNet, digits, PLAIN), rel=2e-3
     )
 
 
+@pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize("kind", [TreeNet, BatchEnsemble])
-def test_the_loss_compiles_without_a_graph_break(kind, digits):
+def test_the_loss_compiles_without_a_graph_break(kind, batched, digits):
     torch.compiler.reset()
     model, batch = kind(small(), 2), digits.train[:16]
+    model.batched = batched
     arguments = (EVERYTHING, "both", batch.images / 255, batch.labels, batch.images.flip(2) / 255)
     expected = objective(copy.deepcopy(model), *arguments)
     torch.testing.assert_close(torch.compile(objective, backend="eager", fullgraph=True)(model, *arguments), expected)

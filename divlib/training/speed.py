@@ -1,6 +1,7 @@
 """Ways to take the same training step sooner. None of them is part of an experiment."""
 
 import ctypes
+import os
 import platform
 import time
 import warnings
@@ -8,12 +9,16 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from divlib._names import check_name
 from divlib.models import kernels
+from divlib.models.running import on_streams
+from divlib.training.graphs import capture, on_capture_stream
 from divlib.training.routine import Routine
 
 WARM_UP_STEPS = 3
@@ -23,11 +28,14 @@ WARM_UP_STEPS = 3
 class Speed:
     """Where and how to compute. A field left at None is chosen for the device.
 
+    The environment can choose instead, with 0 or 1 in DIVLIB_BF16, DIVLIB_GRAPH, DIVLIB_BATCHED or DIVLIB_STREAMS.
+
     Attributes:
         device: CUDA if there is one, otherwise the CPU.
         bf16: bfloat16 autocast; on for a GPU that has it.
         graph: replay each step as a CUDA graph; on for a GPU.
         batched: run the members in one go (True) or in turn (False), or "measure" both; a GPU measures.
+        streams: within a CUDA graph, run looped members side by side, each on its own stream; off.
         compile: pass the loss through `torch.compile`, which takes a minute or more to start. FDL ignores it.
     """
 
@@ -35,18 +43,28 @@ class Speed:
     bf16: bool | None = None
     graph: bool | None = None
     batched: bool | Literal["measure"] | None = None
+    streams: bool | None = None
     compile: bool = False
 
     def resolved(self) -> "Speed":
         device = pick_device(self.device)
         cuda = device.type == "cuda"
-        return replace(
-            self,
-            device=str(device),
-            bf16=cuda and torch.cuda.get_device_capability(device)[0] >= 8 if self.bf16 is None else self.bf16,
-            graph=cuda if self.graph is None else self.graph,
-            batched=("measure" if cuda else False) if self.batched is None else self.batched,
-        )
+        usual = {
+            "bf16": cuda and torch.cuda.get_device_capability(device)[0] >= 8,
+            "graph": cuda,
+            "batched": "measure" if cuda else False,
+            "streams": False,
+        }
+        chosen = {name: _switch(name, value) for name, value in usual.items() if getattr(self, name) is None}
+        return replace(self, device=str(device), **chosen)
+
+
+def _switch(path: str, usual: Any) -> Any:
+    variable = f"DIVLIB_{path.upper()}"
+    if not (value := os.environ.get(variable)):
+        return usual
+    check_name(f"value of {variable}", value, ("0", "1"))
+    return value == "1"
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -81,11 +99,15 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+class NotCaptured(UserWarning):
+    """A step could not be captured as a CUDA graph."""
+
+
 class Stepper:
     """Takes a routine's steps as fast as `speed` allows. If compiling or capturing fails, it warns and goes on."""
 
     def __init__(self, routine: Routine, speed: Speed) -> None:
-        self.routine, self.graph = routine, bool(speed.graph)
+        self.routine, self.graph, self.streams = routine, bool(speed.graph), bool(speed.streams)
         routine.bf16, routine.compiled = bool(speed.bf16), speed.compile
         self.seen: Counter[Hashable] = Counter()
         self.replays: dict[Hashable, Callable[..., Tensor]] = {}
@@ -96,22 +118,25 @@ class Stepper:
         self.seen[key] += 1
         if self.graph and key not in self.replays and self.seen[key] > WARM_UP_STEPS:
             try:
-                self.replays[key] = _capture(lambda *static: self.routine.update(phase, *static), inputs)
+                self.replays[key] = capture(partial(self._update, phase), inputs)
             except Exception as error:  # capture fails in many ways, and has changed no weight when it does
-                _warn("capture the step as a CUDA graph", error)
+                _warn("capture the step as a CUDA graph", error, NotCaptured)
                 self.graph = False
         if key in self.replays:
             return self.replays[key](*inputs)
         try:
-            return self._update(phase, inputs)
+            return self._update(phase, *inputs)
         except Exception as error:
             if not self.routine.compiled:
                 raise
             _warn("compile the loss", error)
             self.routine.compiled = False
-            return self._update(phase, inputs)
+            return self._update(phase, *inputs)
 
-    def _update(self, phase: Hashable, inputs: tuple[Tensor, ...]) -> Tensor:
+    def _update(self, phase: Hashable, *inputs: Tensor) -> Tensor:
+        if self.graph and inputs[0].is_cuda:  # steps warm up on the very streams that they will be captured on
+            with on_capture_stream(), on_streams() if self.streams and not self.routine.compiled else nullcontext():
+                return self.routine.update(phase, *inputs)
         with nullcontext() if self.routine.compiled else kernels.substituted(self.routine.model):
             return self.routine.update(phase, *inputs)
 
@@ -125,24 +150,6 @@ class Stepper:
         return (time.perf_counter() - start) / repeats
 
 
-def _capture(function: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> Callable[..., Tensor]:
-    if not inputs[0].is_cuda:
-        raise RuntimeError("the model is not on a CUDA device")
-    static = [tensor.clone() for tensor in inputs]
-    graph = torch.cuda.CUDAGraph()
-    # The outer block restores the stream even if the capture ends in an error.
-    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
-        output = function(*static)
-
-    def replay(*fresh: Tensor) -> Tensor:
-        for target, source in zip(static, fresh, strict=True):
-            target.copy_(source)
-        graph.replay()
-        return output
-
-    return replay
-
-
-def _warn(action: str, error: Exception) -> None:
+def _warn(action: str, error: Exception, kind: type[Warning] = UserWarning) -> None:
     reason = str(error).strip().partition("\n")[0]
-    warnings.warn(f"could not {action}, so it runs plainly: {reason}", stacklevel=2)
+    warnings.warn(f"could not {action}, so it runs plainly: {reason}", kind, stacklevel=2)

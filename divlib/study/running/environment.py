@@ -6,6 +6,7 @@ import platform
 import re
 import subprocess
 from contextlib import suppress
+from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -26,7 +27,7 @@ COMMIT_FILE = "COMMIT"  # in the package's folder of a copy that travels without
 
 def environment(speed: Speed) -> dict[str, Any]:
     versions = {module.__name__: str(module.__version__) for module in (divlib, torch, numpy, PIL, cv2)}
-    paths = {"bf16": speed.bf16, "graph": speed.graph, "batched": speed.batched, "compile": speed.compile}
+    paths = {name: value for name, value in asdict(speed).items() if name != "device"}
     return {
         "hardware": hardware(torch.device(str(speed.device))),
         "instructions": torch.backends.cpu.get_cpu_capability(),

@@ -1,0 +1,155 @@
+"""Training steps on fake CUDA tensors. They have no values, but PyTorch picks a GPU's operators for them."""
+
+from contextlib import contextmanager
+from functools import cache
+from unittest.mock import Mock
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+import divlib
+from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet
+from divlib.models.noise import NOISE_MODES
+from divlib.training.fdl import FeatureDifference
+from divlib.training.recipe import TERMS
+from divlib.training.routine import Regularized
+from divlib.training.speed import WARM_UP_STEPS, Stepper
+
+pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this PyTorch was built without CUDA")
+
+EVERY_TERM = "+".join(TERMS)
+BOTH_FORMS = pytest.mark.parametrize("batched", [False, True], ids=["looped", "batched"])
+
+
+def gradients(loss):
+    """Autograd's engine needs a real device, so this calls its nodes, latest first. It maps leaves to gradients."""
+    waiting, leaves = {loss.grad_fn: {0: torch.ones_like(loss)}}, {}
+    while waiting:
+        node = max(waiting, key=lambda node: -1 if hasattr(node, "variable") else node._sequence_nr())
+        arrived = waiting.pop(node)
+        if hasattr(node, "variable"):
+            leaves[node.variable] = arrived[0]
+            continue
+        with torch.no_grad(), torch._C._DisableAutocast():
+            results = node(*map(arrived.get, range(len(node._input_metadata))))
+        results = results if isinstance(results, tuple) else (results,)
+        for (target, slot), result in zip(node.next_functions, results, strict=True):
+            if target is not None and result is not None:
+                wanted, slots = target._input_metadata[slot], waiting.setdefault(target, {})
+                result = result.sum_to_size(wanted.shape).to(wanted.dtype)
+                slots[slot] = slots[slot] + result if slot in slots else result
+    return leaves
+
+
+@pytest.fixture
+def stepper_for(monkeypatch):
+    """Makes a function that takes a step on fake tensors, and returns its statistics."""
+
+    def backward(loss):
+        for leaf, gradient in gradients(loss).items():
+            leaf.grad = gradient
+
+    monkeypatch.setattr(torch.Tensor, "backward", backward)
+    monkeypatch.setattr(torch.autograd, "grad", lambda loss, leaf: (gradients(loss)[leaf],))
+    monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **options: True)
+
+    def make(kind, recipe, batched=False, backbone="resnet8", **speed):
+        model, mode = kind(divlib.backbone(backbone, 10, shape=(1, 8, 8), width=4), 2), FakeTensorMode()
+        model.batched = batched
+        routine = FeatureDifference(model, recipe, 1) if kind is FDLEnsemble else Regularized(model, recipe, 1, None)
+        phase = (0, 1) if kind is FDLEnsemble else "both"
+        routine.plan = lambda step, images: (phase, [images] if recipe.uses_noise else [])
+        with mode:
+            fakes = {}
+            for layer in model.modules():
+                for state in (layer._parameters, layer._buffers):
+                    for name, real in state.items():
+                        if real is not None:
+                            fake = torch.empty_strided(real.shape, real.stride(), dtype=real.dtype, device="cuda")
+                            state[name] = fakes[real] = fake.requires_grad_(real.requires_grad)
+            images, labels = torch.zeros(4, 1, 8, 8, device="cuda"), torch.zeros(4, dtype=torch.int64, device="cuda")
+        for optimizer in routine.optimizers:
+            optimizer.step = lambda: None  # the fused kernels are torch's own, and ask the driver whether it captures
+            for group in optimizer.param_groups:
+                group["params"] = [fakes[parameter] for parameter in group["params"]]
+        stepper = Stepper(routine, Speed(**speed))
+
+        def step():
+            with mode:
+                assert stepper(0, images, labels).is_cuda
+            return model
+
+        return step
+
+    return make
+
+
+def assert_trained(model):
+    assert all(p.grad.is_cuda and (p.grad.shape, p.grad.dtype) == (p.shape, p.dtype) for p in model.parameters())
+
+
+@pytest.mark.parametrize("bf16", [False, True], ids=["float32", "bf16"])
+@BOTH_FORMS
+@pytest.mark.parametrize("kind", [DeepEnsemble, TreeNet, BatchEnsemble, FDLEnsemble])
+def test_every_ensemble_steps_with_every_regularizer(kind, batched, bf16, stepper_for):
+    recipe = Recipe(regularizer="none" if kind is FDLEnsemble else EVERY_TERM)
+    assert_trained(stepper_for(kind, recipe, batched, bf16=bf16)())
+
+
+@BOTH_FORMS
+@pytest.mark.parametrize("mode", NOISE_MODES)
+def test_every_noise_mode_steps(mode, batched, stepper_for):
+    recipe = Recipe(regularizer="sd", noise_mode=mode, noise_source="adversarial")
+    assert_trained(stepper_for(TreeNet, recipe, batched)())
+
+
+@BOTH_FORMS
+def test_the_other_networks_and_a_split_batch_step(batched, stepper_for):
+    assert_trained(stepper_for(BatchEnsemble, Recipe(split_batch=True), batched)())
+    assert_trained(stepper_for(FDLEnsemble, Recipe(), batched, backbone="convnet")())
+    assert_trained(stepper_for(DeepEnsemble, Recipe(loss="ensemble"), batched, backbone="vgg16")())
+
+
+def test_a_captured_step_forks_its_members_from_the_stream_it_warmed_up_on_and_joins_them(stepper_for, monkeypatch):
+    """A stream joins a capture by waiting for a captured one, and the capture fails unless it is waited for in turn."""
+    waits, captures = [], []
+
+    class Stream:
+        def __init__(self, device):
+            self.device = device
+
+        def wait_stream(self, other):
+            waits.append((self, other))
+
+    current = [default := Stream(0)]
+
+    @contextmanager
+    def use(stream):
+        current.append(stream)
+        yield
+        current.pop()
+
+    @contextmanager
+    def capture(graph, stream, capture_error_mode):
+        start = len(waits)
+        with use(stream):
+            yield
+        captures.append((graph, stream, waits[start:]))
+
+    stubs = {"Stream": Stream, "stream": use, "graph": capture, "CUDAGraph": Mock, "current_device": lambda: 0}
+    step = stepper_for(TreeNet, Recipe(), graph=True, streams=True)
+    for name, stub in (stubs | {"current_stream": lambda: current[-1]}).items():
+        monkeypatch.setattr(torch.cuda, name, stub)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
+    for cached in ("divlib.models.running._stream", "divlib.training.graphs._capture_stream"):
+        monkeypatch.setattr(cached, cache(lambda *key: Stream(0)))  # no stub stays in the real caches
+    for _ in range(WARM_UP_STEPS + 2):
+        step()
+
+    ((graph, main, captured),) = captures
+    first, second = (stream for stream, _ in captured[:2])
+    assert len({default, main, first, second}) == 4 and graph.replay.call_count == 2
+    assert captured == [(first, main), (second, main), (main, first), (main, second)]
+    assert waits[:6] == [(main, default), *captured, (default, main)]
