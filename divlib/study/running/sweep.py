@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import time
+import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from divlib.spec import Spec
 from divlib.study.records import Store
 from divlib.study.running.run import run
 from divlib.training import Speed
-from divlib.training.speed import tune_process
+from divlib.training.speed import NotCaptured, tune_process
 
 ATTEMPTS = 3  # for a run whose worker is killed
 
@@ -72,11 +73,12 @@ def sweep(
     waiting, free, outcome = deque(specs), list(slots), Outcome()
     workers: list[Worker] = []
     kills: Counter[str] = Counter()
+    speeds = dict.fromkeys((spec.id for spec in specs), speed)
     try:
         while workers or (waiting and time.time() < deadline):
             while waiting and free and time.time() < deadline:
                 spec, device, (ours, theirs) = waiting.popleft(), free.pop(0), context.Pipe()
-                arguments = (spec, store, replace(speed, device=device), reevaluate, deadline, theirs)
+                arguments = (spec, store, replace(speeds[spec.id], device=device), reevaluate, deadline, theirs)
                 workers.append(Worker(spec, device, context.Process(target=_work, args=arguments), ours))  # type: ignore[attr-defined]
                 workers[-1].process.start()
                 theirs.close()
@@ -88,6 +90,10 @@ def sweep(
                 kills[spec.id] += ending == "killed"
                 if ending == "held":
                     waiting.append(spec)
+                elif ending == "not captured":
+                    speeds[spec.id] = replace(speed, graph=False)
+                    warnings.warn(f"{spec}: {reason}", NotCaptured, stacklevel=2)
+                    waiting.appendleft(spec)
                 elif ending == "killed" and kills[spec.id] < ATTEMPTS:
                     waiting.appendleft(spec)
                 else:
@@ -122,6 +128,7 @@ class _OutOfTime(Exception):
 def _work(spec: Spec, store: Store, speed: Speed, reevaluate: bool, deadline: float, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     tune_process()
+    warnings.simplefilter("error", NotCaptured)  # a failed capture can leave CUDA unusable, so a new process goes on
     reported = 0.0
 
     def progress(stage: str, done: int, total: int) -> None:
@@ -141,9 +148,20 @@ def _work(spec: Spec, store: Store, speed: Speed, reevaluate: bool, deadline: fl
         ending = ("held", "")
     except _OutOfTime:
         ending = ("stopped", "")
+    except NotCaptured as warning:
+        pipe.send(("ending", ("not captured", str(warning))))  # at once: freeing the broken graph may abort the process
+        return
     except (BrokenPipeError, ConnectionResetError):
         return
     except Exception as error:
-        ending = ("failed", str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}")
+        ending = ("failed", _reason(error))
     with suppress(ConnectionError):
         pipe.send(("ending", ending))
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+        return "a run ran out of memory: use fewer --jobs, or a smaller batch_size or size, or fewer members"
+    if isinstance(error, ValueError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".partition("\n")[0]
