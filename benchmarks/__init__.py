@@ -1,1 +1,1 @@
-"""Speed, measured beside a peer: `make bench`. And the one command for a GPU host: `python -m benchmarks.gpu`."""
+"""Speed, measured beside a peer: `make bench`. For a GPU host: `benchmarks.bundle` and `benchmarks.gpu`."""

@@ -2,96 +2,122 @@
 
 import hashlib
 import os
+import re
 import signal
-import subprocess
 import sys
 import tarfile
 import time
 from pathlib import Path
 from typing import Annotated
 
-import torch
 import typer
 
-from divlib._files import atomic
+from benchmarks.checks import PATHS, use_only, working_paths
+from benchmarks.steps import ROOT, Steps
 
-ROOT = Path(__file__).resolve().parents[1]
-RESERVE = 45  # seconds for the last runs to be scored, and for packing
+SCORING_SECONDS = 40  # training stops this long before the end, for the sweep's own start and a last run's scoring
+PACKING_SECONDS = 10
 
 
 def main(
-    minutes: Annotated[float, typer.Option(help="The time there is, in all.")] = 10,
-    out: Annotated[Path, typer.Option(help="Where to put the archives and the logs.")] = Path("runs/packed"),
-    records: Path = Path("runs"),
-    jobs: Annotated[int, typer.Option(help="Runs at a time; one small ensemble does not fill a GPU.")] = 2,
+    experiments: Annotated[list[str] | None, typer.Argument(help="As for divlib reproduce. By default all.")] = None,
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Likewise.")] = None,
+    minutes: Annotated[float, typer.Option(min=0, help="The time there is, in all.")] = 10,
+    out: Annotated[Path, typer.Option(help="Where to put the archives and the log.")] = Path("runs/packed"),
+    records: Annotated[Path, typer.Option(help="The folder of records, weights and checkpoints.")] = Path("runs"),
+    jobs: Annotated[int | None, typer.Option(min=1, help="Runs at a time. By default one for each GPU.")] = None,
     megabytes: Annotated[float, typer.Option(help="The room for weights.")] = 15,
-    bench: Annotated[bool, typer.Option(help="Run the benchmark, unless it has run here on this code.")] = True,
+    bench: Annotated[bool, typer.Option(help="Run the benchmark, unless it has been tried here on this code.")] = True,
     rehearse: Annotated[bool, typer.Option(help="Try the steps on the CPU, with the smoke profile.")] = False,
 ) -> None:
-    if not (rehearse or torch.cuda.device_count()):
-        sys.exit("there is no CUDA device here; --rehearse tries the steps on the CPU")
-    deadline = time.monotonic() + 60 * minutes - RESERVE
     out, records, profile = out.resolve(), records.resolve(), "smoke" if rehearse else "gpu"
-    device, stamps = ["--device", "cpu" if rehearse else "cuda"], records / f".checked-{profile}-{_code_hash()}"
+    steps = Steps(out / "gpu.log", time.monotonic() + 60 * minutes - PACKING_SECONDS)
+    plan = _check_start(profile, experiments or [], settings or [], rehearse)
+    device, stamps = ("--device", "cpu" if rehearse else "cuda"), records / f".checked-{profile}-{_code_hash()}"
     stamps.mkdir(parents=True, exist_ok=True)
     out.mkdir(parents=True, exist_ok=True)
+    steps.say(plan)
+    packer = Packer(records / profile, out, megabytes)
+    packer.update()
+    if rehearse:
+        os.environ["DIVLIB_REHEARSAL"] = "1"
 
-    def step(name: str, seconds: float, *command: str) -> bool:
-        passed = _run(command, seconds, out / "gpu.log")
-        if passed:
-            (stamps / name).touch()
-        return passed
+    if not (stamps / "paths").exists():
+        (stamps / "paths").write_text(" ".join(working_paths(steps)))
+    use_only(paths := (stamps / "paths").read_text().split())
+    steps.say(f"fast paths switched off: {', '.join(path for path in PATHS if path not in paths) or 'none'}")
 
+    if bench and not (stamps / "bench").exists() and steps.left() > 0:
+        (stamps / "bench").touch()
+        steps.run([("benchmarks", *device, "--rounds", "1", "--no-scaling")], min(steps.left() / 2, 240))
+
+    if (left := steps.left() - SCORING_SECONDS) <= 0:
+        raise ValueError("no time was left for a run; the next call starts with the runs")
+    options = ["--profile", profile, "--records", str(records), *device, "--minutes", f"{left / 60:.4f}"]
+    options += [f"--set={setting}" for setting in settings or []] + ([f"--jobs={jobs}"] if jobs else [])
     try:
-        tests = "pytest", "-q", "-p", "no:cacheprovider", "tests/test_cuda.py"
-        if not (stamps / "tests").exists() and not step("tests", deadline - time.monotonic(), *tests):
-            sys.exit("the CUDA tests did not pass, so no record was made")
-        if bench and not (stamps / "bench").exists():
-            step("bench", min(deadline - time.monotonic(), 240), "benchmarks", *device, "--rounds", "1", "--no-scaling")
-        if (left := deadline - time.monotonic()) > 0:
-            options = "--profile", profile, "--records", str(records), "--jobs", str(jobs), "--minutes", str(left / 60)
-            if not step("runs", left + RESERVE - 10, "divlib", "reproduce", *options, *device):
-                sys.exit("the sweep did not end cleanly; the runs that finished are packed")
+        (clean,) = steps.run([("divlib", "reproduce", *(experiments or []), *options)], steps.left(), packer.update)
     finally:
-        pack(records / profile, out, megabytes)
+        packer.update()
+        steps.say(packer.summary)
+    if not clean:
+        raise ValueError("the sweep did not end cleanly; the runs that finished are packed")
 
 
-def pack(folder: Path, out: Path, megabytes: float) -> None:
+def _check_start(profile: str, experiments: list[str], settings: list[str], rehearse: bool) -> str:
+    """Refuse now what would waste the time, or say what will run. The imports are here so that their time counts."""
+    import torch
+
+    from divlib.cli.common import pairs
+    from divlib.study.papers.selection import Selection
+    from divlib.study.running.environment import commit
+
+    if not (rehearse or torch.cuda.is_available()):
+        raise ValueError("there is no CUDA device here; --rehearse tries the steps on the CPU")
+    if not (code := commit()):
+        raise ValueError("no commit names this code: pack it with python -m benchmarks.bundle, or set DIVLIB_COMMIT")
+    if not (rehearse or re.fullmatch("[0-9a-f]{40}", code)):
+        raise ValueError(f"records must come from committed code, named by its full hash, and this is {code}")
+    specs = Selection.of(profile, pairs(settings)).specs(experiments)
+    return f"{len(specs)} {profile} runs asked for; commit {code}, torch {torch.__version__}"
+
+
+class Packer:
     """Every record, and as many weights as fit, oldest first since the most important runs go first."""
-    weights, room = [], megabytes * 2**20
-    for path in sorted(folder.glob("*.safetensors"), key=lambda path: path.stat().st_mtime):
-        if path.stat().st_size <= room:
-            weights.append(path)
-            room -= path.stat().st_size
-    for name, paths in {"records": sorted(folder.glob("*.json")), "weights": weights}.items():
-        with atomic(out / f"{name}.tar") as scratch, tarfile.open(scratch, "w") as archive:
-            for path in paths:
-                archive.add(path, f"{folder.name}/{path.name}")
-        print(f"packed {len(paths)} {name} into {out / name}.tar")
 
+    def __init__(self, folder: Path, out: Path, megabytes: float) -> None:
+        self.folder, self.out, self.room = folder, out, megabytes * 2**20
+        self.packed: list[Path] | None = None
+        self.summary = ""
 
-def _run(command: tuple[str, ...], seconds: float, log: Path) -> bool:
-    """Run a Python module, and stop it and its workers after `seconds`."""
-    with log.open("a+") as stream:
-        start = stream.tell()
-        print("$ python -m", *command, file=stream, flush=True)
-        arguments = [sys.executable, "-u", "-m", *command]
-        process = subprocess.Popen(arguments, cwd=ROOT, stdout=stream, stderr=stream, start_new_session=True)
-        try:
-            process.wait(max(seconds, 0))
-        except subprocess.TimeoutExpired:
-            print("out of time", file=stream)
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-        stream.seek(start)
-        print(stream.read(), flush=True)
-    return process.wait() == 0
+    def update(self) -> None:
+        """Pack again if a run has ended since the last time."""
+        from divlib._files import atomic
+
+        if (records := sorted(self.folder.glob("*.json"))) == self.packed:
+            return
+        weights, room = [], self.room
+        kept = filter(Path.exists, (record.with_suffix(".safetensors") for record in records))
+        for path in sorted(kept, key=lambda path: path.stat().st_mtime):
+            if path.stat().st_size <= room:
+                weights.append(path)
+                room -= path.stat().st_size
+        for name, paths in {"records": records, "weights": weights}.items():
+            with atomic(self.out / f"{name}.tar") as scratch, tarfile.open(scratch, "w") as archive:
+                for path in paths:
+                    archive.add(path, f"{self.folder.name}/{path.name}")
+        self.packed = records
+        self.summary = f"packed {len(records)} records and {len(weights)} weights into {self.out}"
 
 
 def _code_hash() -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(ROOT.glob("divlib/**/*.py")))).hexdigest()[:8]
+    paths = [*sorted(ROOT.glob("divlib/**/*.py")), ROOT / "tests/test_cuda.py"]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:8]
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are stopped too
+    try:
+        typer.run(main)
+    except ValueError as error:
+        sys.exit(f"benchmarks.gpu: {error}")
