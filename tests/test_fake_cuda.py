@@ -55,8 +55,8 @@ def stepper_for(monkeypatch):
     monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **options: True)
 
-    def make(kind, recipe, batched=False, backbone="resnet8", **speed):
-        model, mode = kind(divlib.backbone(backbone, 10, shape=(1, 8, 8), width=4), 2), FakeTensorMode()
+    def make(kind, recipe, batched=False, backbone="resnet8", norm="batch", **speed):
+        model, mode = kind(divlib.backbone(backbone, 10, shape=(1, 8, 8), width=4, norm=norm), 2), FakeTensorMode()
         model.batched = batched
         routine = FeatureDifference(model, recipe, 1) if kind is FDLEnsemble else Regularized(model, recipe, 1, None)
         phase = (0, 1) if kind is FDLEnsemble else "both"
@@ -108,6 +108,7 @@ def test_every_noise_mode_steps(mode, batched, stepper_for):
 @BOTH_FORMS
 def test_the_other_networks_and_a_split_batch_step(batched, stepper_for):
     assert_trained(stepper_for(BatchEnsemble, Recipe(split_batch=True), batched)())
+    assert_trained(stepper_for(TreeNet, Recipe(), batched, norm="group")())
     assert_trained(stepper_for(FDLEnsemble, Recipe(), batched, backbone="convnet")())
     assert_trained(stepper_for(DeepEnsemble, Recipe(loss="ensemble"), batched, backbone="vgg16")())
 
