@@ -15,8 +15,8 @@ import divlib
 from benchmarks import peer
 from divlib.datasets import Split
 from divlib.evaluation.predictor import Predictor
-from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import Row
+from divlib.study.papers.selection import Selection
 from divlib.training.speed import tune_process
 
 MEMBERS, BATCH = 5, 128
@@ -92,7 +92,7 @@ def evaluate(device: str, members: int, count: int, shift: bool) -> tuple[float,
     data = divlib.load_dataset("cifar10").train
     index = torch.arange(count) % len(data)
     test = Split(data.images[index], data.labels[index])
-    model = PROFILES["cpu"].spec(Row(members=members)).build(10, (3, 32, 32)).to(device)
+    model = Selection("cpu").spec(Row(members=members)).build(10, (3, 32, 32)).to(device)
     with tempfile.TemporaryDirectory() as os.environ["DIVLIB_DATA"]:
         start = peer.now()
         divlib.evaluate(model, test, shift=shift)

@@ -4,8 +4,12 @@ Logits have shape (members, batch, classes). The arithmetic is float64, also und
 of near-identical members is singular in float32.
 """
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, TypeVar, get_args
 
 import torch
 from torch import Tensor
@@ -13,9 +17,11 @@ from torch.nn import functional as F
 
 from divlib._names import check_name
 
-__all__ = ["adp", "chi2", "feature_difference", "negative_correlation", "sample_diversity", "weight_cos"]
+__all__ = ["adp", "chi2", "define", "feature_difference", "negative_correlation", "sample_diversity", "weight_cos"]
 
 EPSILON = 1e-6
+Reads = Literal["images", "noise", "weights"]
+Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
 def sample_diversity(logits: Tensor) -> Tensor:
@@ -77,6 +83,68 @@ def feature_difference(features: Sequence[Tensor]) -> Tensor:
     layers = [_like(f, f) for f in features]
     variances = [F.mse_loss(f, (f.sum(0) / len(f)).expand_as(f)) * len(f) / (len(f) - 1) for f in layers]
     return 2 * torch.stack(variances).mean()
+
+
+@dataclass
+class Regularizer:
+    """`function` takes what `on` names, and `labels` if it has such an argument. `weight` is the default of the
+    recipe's field `weight_field`, and `options` names the field behind each further argument."""
+
+    label: str
+    function: Callable[..., Tensor] | None
+    on: Reads
+    weight: float = 0.0
+    weight_field: str | None = None
+    options: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.labelled = bool(self.function and "labels" in inspect.signature(self.function).parameters)
+
+    def __call__(self, values: Tensor, labels: Tensor | None, recipe: Any) -> Tensor:
+        assert self.function
+        options = {argument: getattr(recipe, name) for argument, name in self.options.items()}
+        value = self.function(_like(values, values), **options, **{"labels": labels} if self.labelled else {})
+        if not isinstance(value, Tensor) or value.ndim or (values.requires_grad and not value.requires_grad):
+            raise ValueError(f"the regularizer {self.label} must return one number, as a tensor that has a gradient")
+        return value
+
+
+_ADP = {"alpha": "adp_alpha", "beta": "adp_beta", "entropy": "adp_entropy"}
+# Terms that are joined by "+" are named in this order, which run ids depend on.
+REGULARIZERS = {
+    "sd": Regularizer("SD", sample_diversity, "noise", 0.5, "lambda_sd"),
+    "sd_chi2": Regularizer("SD-χ²", chi2, "noise", 0.5, "lambda_sd"),
+    "adp": Regularizer("ADP", adp, "images", 1.0, "lambda_adp", _ADP),
+    "adp_chi2": Regularizer("ADP-χ²", partial(adp, diversity="chi2"), "images", 1.0, "lambda_adp", _ADP),
+    "nc": Regularizer("Neg. Corr.", negative_correlation, "images", 1e-5, "lambda_nc"),
+    "chi2": Regularizer("χ²", chi2, "images", 0.25, "lambda_chi2"),
+    "weight_cos": Regularizer("WeightCos", weight_cos, "weights", 0.5, "lambda_weight_cos"),
+    "noise_only": Regularizer("noise only", None, "noise"),
+}
+
+
+def define(on: Reads, weight: float = 0.5) -> Callable[[Function], Function]:
+    """Mark a function as a regularizer, for `Recipe(regularizer=function)` and `--set regularizer=MODULE:FUNCTION`.
+
+    Args:
+        on: what it is given: the members' logits on the "images" or on "noise", or their unshared "weights" as
+            (members, parameters). On images, it also gets the labels if it has an argument called `labels`.
+        weight: its λ, unless the recipe sets `lambda_own`.
+    """
+    if callable(on):
+        raise ValueError('say what the regularizer reads, as in @define(on="noise")')
+    check_name("input", on, get_args(Reads))
+    if not (isinstance(weight, int | float) and 0 <= weight < math.inf):
+        raise ValueError(f"the weight must be a number, 0 or more, not {weight!r}")
+
+    def mark(function: Function) -> Function:
+        declared = Regularizer(function.__name__, function, on, weight, "lambda_own")
+        if declared.labelled and on != "images":
+            raise ValueError(f"{declared.label} reads {on}, for which there are no labels")
+        function.regularizer = declared  # type: ignore[attr-defined]
+        return function
+
+    return mark
 
 
 def _log_volume(vectors: Tensor) -> Tensor:

@@ -1,24 +1,26 @@
 """One value that says everything about a run."""
 
 import hashlib
+import inspect
 import json
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_type_hints
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from divlib import _own
 from divlib._names import check_name
 from divlib._values import coerce
-from divlib.datasets import Dataset, load_dataset, load_unlabelled
-from divlib.models import BatchEnsemble, DeepEnsemble, Ensemble, FDLEnsemble, TreeNet, backbone
+from divlib.datasets import BUILTIN, Dataset, load_dataset, load_unlabelled
+from divlib.models import ENSEMBLES, Ensemble, backbone
 from divlib.models.backbones import check_backbone
+from divlib.regularizers import REGULARIZERS
 from divlib.training.objective import check_feasible
-from divlib.training.recipe import FDL_FIELDS, RECIPE_TYPES, TERMS, Recipe, check_range
+from divlib.training.recipe import FDL_FIELDS, NOISE_FIELDS, RECIPE_TYPES, Recipe, check_range, imported
 
 PROTOCOL = 1  # rises when a fix changes what a spec computes, which gives every run a new id
-CLASSES = {"cifar10": 10, "cifar100": 100, "svhn": 10, "mnist": 10, "tinyimagenet": 200, "digits": 10}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +34,8 @@ class Spec:
         corruptions: "generated", or the "official" CIFAR-C arrays.
         shift: each corruption on its own slice of the test set ("sliced"), on all of it ("full"), or "none".
         architecture: "deep", "tree", "batch" or "fdl".
-        backbone: see `divlib.backbone`, which also takes `width` and `stride`.
+        backbone: see `divlib.backbone`, which also takes `width`, `stride` and `norm`; or "MODULE:FUNCTION", your
+            own function from the number of classes to a network, which also gets `shape` if it has such an argument.
         members: the ensemble's size.
         split: a TreeNet's split level, or the name of its first unshared layer.
         recipe: how to train, and the seed.
@@ -43,10 +46,11 @@ class Spec:
     size: int | None = None
     corruptions: Literal["generated", "official"] = "generated"
     shift: Literal["sliced", "full", "none"] = "sliced"
-    architecture: Literal["deep", "tree", "batch", "fdl"] = "tree"
+    architecture: str = "tree"
     backbone: str = "resnet20"
     width: int = 16
     stride: int = 1
+    norm: Literal["batch", "group"] = "batch"
     members: int = 5
     split: int | str = 3
     protocol: int = PROTOCOL
@@ -55,14 +59,16 @@ class Spec:
     def __post_init__(self) -> None:
         for name, value in typed({name: getattr(self, name) for name in SPEC_TYPES}).items():
             object.__setattr__(self, name, value)
-        if self.corruptions == "official" and self.dataset not in ("cifar10", "cifar100"):
-            raise ValueError(f"official corruptions exist for cifar10 and cifar100 only, not for {self.dataset}")
-        if self.architecture == "fdl" and self.recipe.weights:
+        if self.corruptions == "official" and not (
+            self.dataset in BUILTIN and BUILTIN[self.dataset].official_corruptions
+        ):
+            raise ValueError(f"there are no official corruptions for {self.dataset}")
+        if self.architecture == "fdl" and self.recipe.terms:
             raise ValueError(f"FDL has its own losses, so it cannot take the regularizer {self.recipe.regularizer}")
         if self.recipe.split_batch and self.architecture != "batch":
             raise ValueError(f"split_batch needs the batch architecture, not {self.architecture}")
-        if self.dataset in CLASSES:
-            check_feasible(self.recipe, self.members, CLASSES[self.dataset])
+        if self.dataset in BUILTIN:
+            check_feasible(self.recipe, self.members, BUILTIN[self.dataset].classes)
 
     @classmethod
     def of(cls, **fields: Any) -> "Spec":
@@ -82,7 +88,7 @@ class Spec:
         fields = self.fields()
         if self.architecture == "tree" and self.split == 0:
             fields["architecture"] = "deep"
-        if self.recipe.weights == {"sd": 0} and self.recipe.noise_source != "adversarial":
+        if (self.recipe.regularizer, self.recipe.lambda_sd) == ("sd", 0) and self.recipe.noise_source != "adversarial":
             return self.replace(regularizer="noise_only").meaning()
         unused = self._unused(fields["architecture"])
         kept = {name: value for name, value in fields.items() if name not in unused and value != _DEFAULTS[name]}
@@ -93,36 +99,52 @@ class Spec:
         return hashlib.sha256(json.dumps(self.meaning(), sort_keys=True).encode()).hexdigest()[:12]
 
     def _unused(self, architecture: str) -> set[str]:
-        terms = self.recipe.weights
-        used_weights = {TERMS[term] for term in terms}
+        """What the user's own regularizer reads is not known without importing it, so it may use the noise."""
+        terms = [REGULARIZERS[term] for term in self.recipe.terms if term in REGULARIZERS]
+        own, sized = len(terms) < len(self.recipe.terms), "/" not in self.backbone and not _own.is_own(self.backbone)
+        read = {name for term in terms for name in (term.weight_field, *term.options.values())}
         conditions: dict[tuple[str, ...], bool] = {
-            ("subset",): self.dataset in CLASSES,
-            ("size",): self.dataset not in CLASSES,
+            ("subset",): self.dataset in BUILTIN,
+            ("size",): self.dataset not in BUILTIN,
             ("corruptions",): self.shift != "none",
-            ("split",): architecture == "tree",
-            ("width",): "/" not in self.backbone,
-            ("stride",): self.backbone.startswith("resnet"),
+            ("split",): "split" in ENSEMBLES[architecture].takes,
+            ("width",): sized,
+            ("stride",): sized and self.backbone.startswith("resnet"),
             ("loss",): architecture != "fdl",
             FDL_FIELDS: architecture == "fdl",
             FDL_FIELDS[FDL_FIELDS.index("fdl_weight") :]: self.members > 1,
-            ("adp_alpha", "adp_beta", "adp_entropy"): "lambda_adp" in used_weights,
-            ("noise_mode", "noise_source", "noise_batch"): self.recipe.uses_noise,
-            **{(name,): name in used_weights for name in TERMS.values() if name},
+            NOISE_FIELDS: own or any(term.on == "noise" for term in terms),
+            ("lambda_own",): own,
+            **{(name,): name in read for name in _TERM_FIELDS},
         }
         return {name for names, used in conditions.items() if not used for name in names}
 
     def build(self, classes: int, shape: tuple[int, ...]) -> Ensemble:
         """The untrained ensemble, for images of `shape`."""
 
-        def network() -> Any:
-            return backbone(self.backbone, classes, shape=shape, width=self.width, stride=self.stride)
+        def network() -> nn.Module:
+            if (own := self.own_network(classes, shape)) is not None:
+                return own
+            return backbone(self.backbone, classes, shape=shape, width=self.width, stride=self.stride, norm=self.norm)
 
-        options: dict[str, Any] = {"seed": self.recipe.seed, "pretrained": self.backbone.startswith("timm/")}
-        if self.architecture == "tree":
-            return TreeNet(network, self.members, self.split, **options)
-        if self.architecture == "fdl":
-            return FDLEnsemble(network, self.members, ["pool"] if self.backbone == "convnet" else None, **options)
-        return (DeepEnsemble if self.architecture == "deep" else BatchEnsemble)(network, self.members, **options)
+        layers = ["pool"] if self.backbone == "convnet" else None
+        pretrained = None if _own.is_own(self.backbone) else self.backbone.startswith("timm/")
+        kind = ENSEMBLES[self.architecture]
+        return kind.build(network, self.members, self.split, layers, seed=self.recipe.seed, pretrained=pretrained)
+
+    def own_network(self, classes: int, shape: tuple[int, ...]) -> nn.Module | None:
+        """A new network from the user's own function, if the backbone is one and has been `named`."""
+        if not _own.is_own(self.backbone):
+            return None
+        make = _own.function(self.backbone)
+        options = {"shape": shape} if "shape" in inspect.signature(make).parameters else {}
+        try:
+            inspect.signature(make).bind(classes, **options)
+        except TypeError as error:
+            raise ValueError(f"{_own.unhashed(self.backbone)} must take the number of classes ({error})") from None
+        if not isinstance(network := make(classes, **options), nn.Module):
+            raise ValueError(f"{_own.unhashed(self.backbone)} must return an nn.Module, not a {type(network).__name__}")
+        return network
 
     def noise_pool(self, shape: tuple[int, int, int]) -> Tensor | None:
         """The images that the recipe draws its noise from, if it does."""
@@ -137,12 +159,24 @@ class Spec:
         return f"{self.id} {self.dataset} {model} {method} seed {self.recipe.seed}"
 
 
+def named(settings: dict[str, Any]) -> dict[str, Any]:
+    """Import the regularizer and the backbone that these settings give as MODULE:FUNCTION, and label them.
+
+    Pass only what the user has given in this call, never what a file holds.
+    """
+    found = {"regularizer": imported(str(settings["regularizer"]))} if "regularizer" in settings else {}
+    if _own.is_own(str(settings.get("backbone"))):
+        found["backbone"] = _own.label(settings["backbone"])
+    return settings | found
+
+
 def load_images(source: str | Path, backbone: str, **options: Any) -> Dataset:
     """`load_dataset`, for a backbone: torchvision's and timm's networks take colour."""
     options.setdefault("channels", 3 if "/" in backbone else None)
     return load_dataset(source, **options)
 
 
+_TERM_FIELDS = {name for one in REGULARIZERS.values() for name in (one.weight_field, *one.options.values()) if name}
 SPEC_TYPES = {name: kind for name, kind in get_type_hints(Spec).items() if name != "recipe"}
 
 
@@ -156,7 +190,9 @@ def typed(fields: dict[str, Any]) -> dict[str, Any]:
         check_name("field", name, kinds)
         checked[name] = value = coerce(name, value, kinds[name])
         check_range(name, value)
-        if name == "backbone":
+        if name == "architecture":
+            check_name(name, value, ENSEMBLES)
+        if name == "backbone" and not _own.is_own(value):
             check_backbone(value)
         if name == "split" and isinstance(value, int) and value > 4:
             raise ValueError(f"split must be a level from 0 to 4 or a layer's name, not {value}")

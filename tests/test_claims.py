@@ -5,23 +5,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from divlib.study.papers.claims import CLAIMS, Claim, Effect, deciding_profile
+from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.rows import Row
-from divlib.study.records import Record
+from divlib.study.records import Record, effects
+from divlib.study.records.effects import Effect, Pair, deciding_profile, holm, published_effect
 
 
-def claim(expect="higher"):
-    return Claim("shift", "", (Row("sd"),), (Row("none"),), severity=0, expect=expect)
+def effect(differences):
+    return Effect(tuple(Pair(seed, difference, 0) for seed, difference in enumerate(differences)))
 
 
 def made_up(accuracy):
     status = "diverged" if accuracy is None else "finished"
-    return Record({"status": status, "severity": {"severity": [0], "accuracy": [accuracy]}, "ood": {}, "cost": {}})
+    return Record({"id": "", "status": status, "severity": {"severity": [0], "accuracy": [accuracy]}})
 
 
 @given(st.lists(st.integers(-1000, 1000), min_size=2, max_size=8, unique=True))
 def test_the_interval_is_scipys(values):
-    assert Effect(tuple(values)).interval == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(), abs=1e-6)
+    assert effect(values).interval == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(), abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_the_interval_is_scipys(values):
     ],
 )
 def test_the_rule(expect, differences, verdict):
-    assert claim(expect).verdict(Effect(differences)) == verdict
+    assert effect(differences).verdict(expect) == verdict
 
 
 def test_runs_pair_by_seed_and_a_diverged_one_leaves_the_claim_open():
@@ -49,36 +50,39 @@ def test_runs_pair_by_seed_and_a_diverged_one_leaves_the_claim_open():
     def runs(row):
         return {seed: made_up(value) for seed, value in accuracies[row].items()}
 
-    assert claim().effect(runs).differences == pytest.approx((0.1, 0.1, 0.1))
-    assert claim().verdict(claim().effect(runs)) == "supported"
+    found = Effect.of(runs, [Row("sd")], [Row("none")], "accuracy", 0)
+    assert [pair.difference for pair in found.pairs] == pytest.approx([0.1] * 3) and found.verdict(
+        "higher"
+    ) == "supported"
+    assert [pair.seed for pair in found.from_seed(1).pairs] == [1, 2]
     accuracies[Row("sd")][3] = None
-    assert claim().effect(runs).diverged == (3,) and claim().verdict(claim().effect(runs)) == "inconclusive"
+    found = Effect.of(runs, [Row("sd")], [Row("none")], "accuracy", 0)
+    assert found.diverged == (3,) and found.verdict("higher") == "inconclusive"
+
+
+@given(st.lists(st.integers(-40, 60), min_size=3, max_size=8, unique=True), st.sampled_from(["higher", "equal"]))
+def test_the_p_value_is_scipys_and_agrees_with_the_verdict(thousandths, expect):
+    found = effect(values := [value / 2000 for value in thousandths])
+    null = 0 if expect == "higher" else effects.MARGIN if found.mean > 0 else -effects.MARGIN
+    assert found.p_value(expect) == pytest.approx(stats.ttest_1samp(values, null).pvalue)
+    assert (found.p_value(expect) < 0.05) == (found.verdict(expect) != "inconclusive")
+
+
+def test_holm_stops_at_the_first_failure():
+    assert holm([0.01, 0.04, 0.03, 0.005]) == [True, False, False, True]
+    assert holm([0.05, 0.01]) == [True, True] and holm([0.03, 0.03]) == [False, False]
 
 
 def test_the_largest_profile_with_three_pairs_decides_and_smoke_never_does():
-    one, three = Effect((1,)), Effect((1, 2, 3))
+    one, three = effect([1]), effect([1, 2, 3])
     assert deciding_profile({"cpu": three, "gpu": three, "paper": one}) == "gpu"
     assert deciding_profile({"cpu": one, "smoke": three}) == "cpu"
+    assert deciding_profile({"cpu": three, "overnight": three}) == "overnight"
     assert deciding_profile({"smoke": three}) is None
 
 
 def test_the_published_effects_are_those_of_the_papers_tables():
-    first_paper = [
-        0.036,
-        0.022,
-        0.033,
-        -0.003,
-        -0.168,
-        0.048,
-        -0.054,
-        0.01,
-        -0.316,
-        0.002,
-        0.018,
-        0.015,
-        0,
-        0.029,
-        0.025,
-    ]
-    effects = [claim.published_effect() for claim in CLAIMS]
-    assert effects[:17] == pytest.approx([*first_paper, 0.0136, 0.0014]) and effects[17:] == [None] * 4
+    shift = [0.036, 0.022, 0.033, -0.003, -0.168, -0.021, -0.021, -0.054, 0.018, 0.003]
+    others = [0.048, 0.048, -0.054, 0.01, None, -0.316, 0.002, 0.018, 0.015, 0, 0.029, 0.025, 0.0136, 0.0014, 0.002]
+    theirs, ours = ([published_effect(claim) for claim in CLAIMS if claim.ours == whose] for whose in (False, True))
+    assert theirs == pytest.approx(shift + others, abs=5e-5) and ours == [None] * 7

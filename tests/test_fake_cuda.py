@@ -11,14 +11,14 @@ from torch._subclasses import FakeTensorMode
 import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet
 from divlib.models.noise import NOISE_MODES
+from divlib.regularizers import REGULARIZERS
 from divlib.training.fdl import FeatureDifference
-from divlib.training.recipe import TERMS
 from divlib.training.routine import Regularized
 from divlib.training.speed import WARM_UP_STEPS, Stepper
 
 pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this PyTorch was built without CUDA")
 
-EVERY_TERM = "+".join(TERMS)
+EVERY_TERM = "+".join(REGULARIZERS)
 BOTH_FORMS = pytest.mark.parametrize("batched", [False, True], ids=["looped", "batched"])
 
 

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import divlib
 
 PACKAGE = Path(divlib.__file__).parent
@@ -13,6 +15,7 @@ LEVELS |= dict.fromkeys(("models", "datasets", "regularizers", "metrics"), 1)
 
 
 def test_imports_run_one_way():
+    """Parts on one level, such as the two products, never import each other."""
     edges = set()
     for path in PACKAGE.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
@@ -23,8 +26,35 @@ def test_imports_run_one_way():
     assert between and [(a, b) for a, b in between if LEVELS[a] <= LEVELS[b]] == []
 
 
+@pytest.mark.parametrize("arguments", ["--help", "reproduce --help", "train --epoch", "book --help"])
+def test_help_and_a_mistyped_option_import_nothing_heavy(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "divlib", *arguments.split()]
+    result = subprocess.run(command, capture_output=True, text=True)
+    modules = {line.rpartition("| ")[2].strip() for line in result.stderr.splitlines()}
+    assert "Usage" in result.stdout + result.stderr and "typer" in modules
+    assert not {"torch", "numpy", "pandas"} & modules
+
+
+def test_what_the_released_notebooks_and_manual_import_is_still_there():
+    from divlib.report.chapter import Chapter
+    from divlib.report.output import embedded, source
+    from divlib.report.tables import live_table, presets_table
+
+    import divlib.study.spec
+    from divlib.models.batch import RankOne
+    from divlib.report import drawings, figures
+    from divlib.training.fdl import FeatureDifference
+    from divlib.training.objective import adversarial
+
+    shown = [RankOne.weights, FeatureDifference.update, adversarial, divlib.TreeNet.member_logits]
+    assert "def _log_chi2" in source(*shown, divlib.regularizers._log_volume, divlib.regularizers._log_chi2).content
+    assert all(map(callable, [drawings.gallery, figures.curves, Chapter, embedded, live_table, presets_table]))
+    assert divlib.study.spec.Spec().id and divlib.training.Scores.to_frame and divlib.datasets.hold_out
+
+
 def test_training_loads_no_book_module_and_importing_changes_no_setting():
-    code = "import sys, torch, divlib.cli; print(torch.backends.cudnn.benchmark, *sys.modules)"
+    imports = "import sys, torch, divlib.study.running.sweep; from divlib import *"
+    code = f"{imports}; print(torch.backends.cudnn.benchmark, *sys.modules)"
     benchmark, *modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert benchmark == "False" and "divlib.study.running.sweep" in modules
     assert not {"matplotlib", "seaborn", "IPython", "nbformat", "papermill", "sphinx", "submitit"} & set(modules)

@@ -1,17 +1,25 @@
 """Runs and their records."""
 
+import json
 import math
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+import divlib
 from divlib import Speed
-from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.study.records import SHIPPED, TABLES, Record, Store
+from divlib.study.records.measures import QUANTITIES
+from divlib.study.records.results import Results
+from divlib.study.records.tidy import KEYS
 from divlib.study.running.run import run
 
-SPEC, CPU = PROFILES["smoke"].spec(Row("sd", members=2), overrides={"epochs": 1}), Speed(device="cpu")
+SPEC, CPU = Selection("smoke", overrides={"epochs": 1}).spec(Row("sd", members=2)), Speed(device="cpu")
+STORED = Path(__file__).parent / "stored/format-1"
 RECORDS = sorted(SHIPPED.glob("*/*.json"))
 
 
@@ -57,15 +65,81 @@ def test_a_loss_that_is_not_finite_gives_a_diverged_record(tmp_path):
         (lambda text: text[:500], "is damaged"),
         (lambda text: "[]", "is not a divlib record"),
         (lambda text: text.replace('"format":1', '"format":2'), "upgrade divlib"),
-        (lambda text: text.replace(SPEC.id, "0" * 12), "name must be its id"),
+        (lambda text: text.replace('"finished"', '"done"'), "status"),
+        (lambda text: text.replace('"lr":0.02', '"lr":0.03'), "its spec has the id"),
+        (lambda text: text.replace('"nll_scaled":', '"other":'), "nll_scaled"),
+        (lambda text: text.replace('"hardware":', '"other":'), "hardware"),
+        (lambda text: text.replace('"accuracy":[0.', '"accuracy":[52.', 1), "<= 1.*accuracy"),
+        (lambda text: text.replace('"jsd":[', '"jsd":[0,'), "differ in length"),
+        (lambda text: (STORED / "record.json").read_text(), "name must be its id"),
     ],
 )
-def test_a_bad_record_is_named(change, message, store, tmp_path):
+def test_a_bad_record_is_named_and_left_out(change, message, store, tmp_path):
     other = Store("smoke", tmp_path)
     other.folder.mkdir()
     other.own(SPEC).write_text(change(store.own(SPEC).read_text()))
-    with pytest.raises(ValueError, match=message):
-        other.get(SPEC)
+    with pytest.warns(UserWarning, match=f"{SPEC.id}.json.*{message}.*going on without it"):
+        assert other.get(SPEC) is None
+
+
+def test_a_truncated_record_is_kept_aside_and_made_again(store, tmp_path):
+    other = Store("smoke", tmp_path)
+    other.folder.mkdir()
+    other.own(SPEC).write_text("{")
+    with pytest.warns(UserWarning, match="is damaged"):
+        assert results(run(SPEC, other, CPU)) == results(store.get(SPEC))
+    assert other.own(SPEC, ".unreadable").read_text() == "{"
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_a_mangled_record_is_refused_or_can_be_used(store, tmp_path_factory, data):
+    content = parent = json.loads(store.own(SPEC).read_text())
+    while True:
+        key = data.draw(st.sampled_from(list(parent) if isinstance(parent, dict) else range(min(len(parent), 3))))
+        if not (isinstance(parent[key], dict | list) and parent[key] and data.draw(st.integers(0, 3))):
+            break
+        parent = parent[key]
+    parent[key] = data.draw(st.sampled_from([..., None, -1, 1e308, "x", True, [], {}, [[]], {"a": 1}]))
+    if parent[key] is ...:
+        del parent[key]
+    (path := tmp_path_factory.getbasetemp() / "mangled.json").write_text(json.dumps(content))
+    try:
+        record = Record.read(path)
+    except ValueError as error:
+        assert str(path) in str(error)
+    else:
+        assert record.spec.id == SPEC.id and record.setup and all(record.table(name).ndim == 2 for name in TABLES)
+        assert all(isinstance(record.value(name, 5), int | float) for name in (*QUANTITIES, "accuracy/noise"))
+
+
+@pytest.mark.parametrize(
+    "text", ["auroc/entrpy", "acuracy", "accuracy/nois", "auroc/entropy/tiny", "jsd/noise", "member0_accuracy"]
+)
+def test_a_misspelt_measure_is_an_error(text, store):
+    with pytest.raises(ValueError, match=r"did you mean|too many parts"):
+        store.get(SPEC).value(text)
+
+
+def test_an_older_record_lacks_the_newer_measures(store):
+    old, new = Record.read(STORED / "record.json"), store.get(SPEC)
+    assert math.isnan(old.value("remeasured_accuracy")) and math.isnan(old.value("auroc/confidence/tinyimagenet64"))
+    assert old.table("bands").empty and len(new.table("bands")) == 14 and 0 < new.value("remeasured_accuracy", 5) < 1
+
+
+def test_the_obvious_filter_finds_the_books_runs_and_no_ablation(tmp_path):
+    frame = divlib.load_records("cpu", tmp_path)
+    found = frame.query("method == 'sd' and architecture == 'tree' and dataset == 'cifar10' and members == 5")
+    runs = Results("cpu", Selection("cpu"), Store("cpu", tmp_path)).runs(Row("sd"))
+    assert dict(zip(found.seed, found.id, strict=True)) == {seed: record.id for seed, record in runs.items()}
+    assert found.query("severity == 5").accuracy.tolist() == [record.value("accuracy", 5) for record in runs.values()]
+    assert frame.id.nunique() == len(list(SHIPPED.glob("cpu/*.json"))) and not frame.duplicated(KEYS[1:]).any()
+    assert {"tree/split2", "tree/resnet44", "vgg16"} <= set(frame.architecture) and "sd_512" in set(frame.method)
+
+
+def test_a_changed_setting_is_named_as_a_variant(store):
+    frame = divlib.load_records("smoke", store.root)
+    assert frame.loc[0, KEYS].tolist() == [SPEC.id, "sd/epochs=1", "tree", "digits", 2, "epochs=1", 0, 0]
 
 
 def test_shipped_records_are_read_only():
@@ -74,9 +148,13 @@ def test_shipped_records_are_read_only():
 
 
 def test_shipped_records_belong_to_their_profile_and_come_from_committed_code():
-    planned = {name: {spec.id for spec in Selection(name).specs()} for name in {path.parent.name for path in RECORDS}}
+    """Runs with ADP against the averaged loss are the rows of the book at `--set lambda_adp=1`."""
+    selections = [
+        Selection(path.name, overrides=changes) for path in SHIPPED.iterdir() for changes in ({}, {"lambda_adp": 1})
+    ]
+    planned = {(selection.profile, spec.id) for selection in selections for spec in selection.specs()}
     assert RECORDS
     for path in RECORDS:
         record = Record.read(path)
-        assert record.spec.id == path.stem in planned[path.parent.name]
+        assert record.id == path.stem and (path.parent.name, record.id) in planned
         assert len(record.content["environment"]["commit"]) == 40

@@ -1,23 +1,25 @@
 """Specs, profiles, and the choices that users make among them."""
 
 import json
+from typing import Literal, get_args, get_origin
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from divlib.spec import Spec
+from divlib.spec import SPEC_TYPES, Spec
 from divlib.study.papers.experiments import EXPERIMENTS
 from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
+from divlib.training.recipe import FDL_FIELDS, RECIPE_TYPES
 
 
 def test_ids_are_pinned():
     assert Spec().id == "f12f2e92b789"
-    assert PROFILES["cpu"].spec(Row("none")).id == "d1931b9642fa"
-    assert PROFILES["cpu"].spec(Row("sd")).id == "7970c483e522"
-    assert PROFILES["paper"].spec(Row("fdl", "resnet20", members=2), seed=1).id == "819049a10576"
+    assert Selection("cpu").spec(Row("none")).id == "d1931b9642fa"
+    assert Selection("cpu").spec(Row("sd")).id == "7970c483e522"
+    assert Selection("paper").spec(Row("fdl", "fdl", members=2), seed=1).id == "819049a10576"
 
 
 @pytest.mark.parametrize(
@@ -33,26 +35,27 @@ def test_one_meaning_has_one_id(first, second):
     assert Spec.of(**first).id == Spec.of(**second).id
 
 
-def test_every_field_in_use_changes_the_id():
-    base = Spec.of(regularizer="sd+adp")
-    changes = {
-        "dataset": "svhn",
-        "subset": "reduced",
-        "corruptions": "official",
-        "shift": "full",
-        "width": 8,
-        "stride": 2,
-    }
-    changes |= {
-        "members": 2,
-        "split": 2,
-        "protocol": 2,
-        "seed": 1,
-        "lambda_sd": 1,
-        "adp_beta": 1,
-        "noise_mode": "frozen",
-    }
-    assert len({base.id, *(base.replace(**{name: value}).id for name, value in changes.items())}) == len(changes) + 1
+OTHER = {"dataset": "svhn", "architecture": "batch", "backbone": "resnet8", "regularizer": "nc", "noise_until": "relu"}
+IN_USE = {
+    "size": {"dataset": "./mine"},
+    "split_batch": {"architecture": "batch", "regularizer": "none"},
+    "lambda_own": {"regularizer": "mine:spread@0"},
+    **{name: {"regularizer": "noise_only"} for name in ("noise_until", "noise_gradient")},
+    **{name: {"architecture": "fdl", "regularizer": "none"} for name in FDL_FIELDS},
+}
+
+
+@pytest.mark.parametrize(("name", "kind"), (SPEC_TYPES | RECIPE_TYPES).items(), ids=str)
+def test_every_field_in_use_changes_the_id(name, kind):
+    base = Spec.of(**{"regularizer": "sd+adp+nc+chi2+weight_cos"} | IN_USE.get(name, {}))
+    value = base.fields()[name]
+    if name in OTHER:
+        others = [OTHER[name]]
+    elif get_origin(kind) is Literal:
+        others = set(get_args(kind)) - {value}
+    else:
+        others = [not value if kind is bool else value + 0.01 if kind is float else (value or 1) + 1]
+    assert len({base.id, *(base.replace(**{name: other}).id for other in others)}) == len(others) + 1
 
 
 @given(lr=st.floats(1e-9, 10), members=st.integers(2, 9), flip=st.booleans(), crop=st.none() | st.integers(0, 8))
@@ -65,13 +68,34 @@ def test_a_spec_survives_json_and_text(lr, members, flip, crop):
 @pytest.mark.parametrize("profile", PROFILES)
 def test_every_experiment_can_be_run_in_every_profile(profile):
     selection = Selection(profile)
-    specs = selection.specs()
-    assert len(specs) < sum(len(selection.specs([name])) for name in EXPERIMENTS)
-    assert specs[: len(claimed := selection.specs(["claims"]))] == claimed
+    specs, first = selection.specs(EXPERIMENTS), selection.specs(PROFILES[profile].experiments[:1])
+    assert len({spec.id for spec in specs}) == len(specs) < sum(len(selection.specs([name])) for name in EXPERIMENTS)
+    assert selection.specs()[: len(first)] == first
+
+
+def test_whole_comparisons_come_first():
+    def order(profile, experiment):
+        return [(s.architecture, s.recipe.regularizer, s.recipe.seed) for s in Selection(profile).specs([experiment])]
+
+    def runs(architecture, methods, seeds):
+        return [(architecture, method, seed) for seed in range(seeds) for method in methods]
+
+    three = ["none", "sd", "noise_only"]
+    assert order("gpu", "claims")[:21] == runs("tree", three, 3) + runs("tree", ["adp"], 3) + runs("deep", three, 3)
+    assert order("overnight", "headline") == runs("tree", [*three, "adp"], 5) + runs("fdl", ["none"] * 3, 3)
+
+
+def test_adp_is_weighed_against_the_summed_loss():
+    def weight(row, **overrides):
+        return Selection("cpu", overrides=overrides).spec(row).recipe.lambda_adp
+
+    assert [weight(Row(method)) for method in ("adp", "sd+adp", "ortho_id_ood", "adp_chi2", "adp_swapped")] == [0.2] * 5
+    assert weight(Row("adp", members=2)) == 0.5 and weight(Row("adp"), lambda_adp=3) == 3
+    assert weight(Row("adp_averaged")) == weight(Row("adp"), loss="sum") == 1
 
 
 def test_the_paper_profile_is_the_published_protocol():
-    spec = PROFILES["paper"].spec(Row("sd"))
+    spec = Selection("paper").spec(Row("sd"))
     assert (spec.backbone, spec.width, spec.members, spec.split, spec.corruptions) == ("resnet20", 16, 5, 3, "official")
     assert (spec.recipe.epochs, spec.recipe.lr, spec.recipe.batch_size, spec.recipe.weights) == (
         320,

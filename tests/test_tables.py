@@ -16,19 +16,20 @@ from references.headline import README, table_lines
 from divlib._cells import as_text
 from divlib.book import figures
 from divlib.book.chapter import Chapter
+from divlib.book.downloads import latex
 from divlib.book.style import method_label
-from divlib.book.tables import latex
+from divlib.study.papers.rows import Row
 
 FROZEN = Path(__file__).parent / "references/frozen"
 
 
 def test_a_table_holds_the_records_means_beside_the_published_value():
     records = [json.loads(path.read_text()) for path in FROZEN.glob("cpu/*.json")]
-    ours = [r["severity"]["accuracy"][5] for r in records if r["spec"]["regularizer"] == "adp"]
+    ours = [r["severity"]["accuracy"][5] for r in records if r["spec"]["regularizer"] == "sd"]
     html = Chapter({"records": str(FROZEN), "fresh": True}).table("table1", [("accuracy", 5)]).content
-    table = pd.read_csv(io.BytesIO(base64.b64decode(re.search(r'table1.csv" href="[^,]*,([^"]*)', html)[1])))
-    means = table.query("method == 'adp' and architecture == 'tree'").set_index("source")["mean"]
-    assert means.to_dict() == pytest.approx({"cpu": statistics.mean(ours), "published": 0.535}, abs=1e-6)
+    table = pd.read_csv(io.BytesIO(base64.b64decode(re.search(r'table1-[^"]*.csv" href="[^,]*,([^"]*)', html)[1])))
+    means = table.query("method == 'sd' and architecture == 'tree'").set_index("source")["mean"]
+    assert means.to_dict() == pytest.approx({"cpu": statistics.mean(ours), "published": 0.545}, abs=1e-6)
     assert table.query("source == 'cpu' and architecture == 'batch'").status.eq("not run").all()
 
 
@@ -49,7 +50,7 @@ def test_a_users_rerun_stands_beside_the_shipped_one_but_a_copy_does_not(tmp_pat
 def test_a_point_with_one_seed_is_hollow_among_means_of_several():
     def hollow(*runs):
         frame = pd.DataFrame(runs, columns=["members", "seed", "accuracy"])
-        frame = frame.assign(method="sd", dataset="cifar10", architecture="tree", variant="", severity=5)
+        frame = frame.assign(**{k: v for k, v in vars(Row("sd")).items() if k != "members"}, severity=5)
         frame.attrs["varied"] = ["members"]
         figure = figures.curves(frame, ["accuracy"], x="members")
         points = [line.get_xydata().tolist() for line in figure.axes[0].lines if line.get_mfc() == "white"]
@@ -82,7 +83,7 @@ def test_times_from_different_machines_or_speed_settings_are_never_mixed(tmp_pat
     for path in (tmp_path / "runs/cpu").glob("*.json"):
         record = json.loads(path.read_text())
         spec = record["spec"]
-        if spec["regularizer"] == "adp":
+        if spec["regularizer"] == "noise_only":
             record["environment"]["hardware"] = "another"
         elif spec["regularizer"] == "sd" and spec["seed"] == 0:
             record["environment"]["speed"][setting] = True
@@ -92,12 +93,12 @@ def test_times_from_different_machines_or_speed_settings_are_never_mixed(tmp_pat
     table = Chapter({"records": str(tmp_path / "runs"), "fresh": True}).table("fig5", [("training_cpu_seconds", None)])
     cells = {line.split("|")[1]: line.split("|")[-1] for line in table.text.splitlines() if "|cpu|" in line}
     assert cells[method_label("sd")].split()[0] == f"{statistics.mean(kept):.0f}"
-    assert cells["ADP"] == "timed elsewhere" and "with PyTorch's kernels (cpu)" in table.text
+    assert cells["noise only"] == "timed elsewhere" and "with PyTorch's kernels (cpu)" in table.text
 
 
 def test_a_changed_setting_never_shows_the_records_of_another():
     chapter = Chapter({"records": str(FROZEN), "overrides": {"lr": 0.123}})
-    assert "**21 not run**" in chapter.tally().text and "lr = 0.123" in chapter.scoreboard().text
+    assert "**25 not run**" in chapter.tally().text and "lr = 0.123" in chapter.scoreboard().text
 
 
 def test_text_stays_text_in_spreadsheets_and_latex():

@@ -15,7 +15,7 @@ from typing import Any
 import nbformat
 
 from divlib.book.parameters import Parameters
-from divlib.study.papers.published import SOURCES
+from divlib.study.papers.published import BOOK_ROOT
 
 MARKER = ".divlib-book"
 HOW_TO = "book/howto"  # the one notebook without parameters
@@ -23,8 +23,8 @@ HOW_TO = "book/howto"  # the one notebook without parameters
 
 def notebooks() -> dict[str, Path]:
     """Each notebook, by its place in `_toc.yml`."""
-    chapters = {f"chapters/{path.stem}": path for path in sorted((SOURCES / "notebooks").glob("*.ipynb"))}
-    return {"index": SOURCES / "book" / "index.ipynb", HOW_TO: SOURCES / f"{HOW_TO}.ipynb"} | chapters
+    chapters = {f"chapters/{path.stem}": path for path in sorted((BOOK_ROOT / "notebooks").glob("*.ipynb"))}
+    return {"index": BOOK_ROOT / "book" / "index.ipynb", HOW_TO: BOOK_ROOT / f"{HOW_TO}.ipynb"} | chapters
 
 
 def build(given: Mapping[str, Any], out: Path, announce: Callable[[str], object] = print) -> Path:
@@ -36,9 +36,9 @@ def build(given: Mapping[str, Any], out: Path, announce: Callable[[str], object]
         raise ValueError(f"the records folder lies in {out}, which each build replaces: keep the two apart")
     with tempfile.TemporaryDirectory(prefix="divlib-book-") as scratch:
         source = Path(scratch) / "source"
-        shutil.copytree(SOURCES / "book", source / "book", ignore=shutil.ignore_patterns("*.ipynb"))
+        shutil.copytree(BOOK_ROOT / "book", source / "book", ignore=shutil.ignore_patterns("*.ipynb"))
         for name in ("_config.yml", "_toc.yml"):
-            shutil.copy(SOURCES / name, source)
+            shutil.copy(BOOK_ROOT / name, source)
 
         def make(page: str) -> None:
             execute(notebooks()[page], source / f"{page}.ipynb", {} if page == HOW_TO else parameters)

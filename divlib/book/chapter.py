@@ -1,6 +1,7 @@
 """What a notebook talks to: its parameters, the records they point to, and the ways to show them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +9,19 @@ from matplotlib.figure import Figure
 from pandas import DataFrame
 
 from divlib.book import verdicts
+from divlib.book.cells import Column
 from divlib.book.explorer import explorer
 from divlib.book.figures import not_run
 from divlib.book.output import Output, picture, prose, stacked
 from divlib.book.parameters import Parameters
-from divlib.book.style import method_label, network_label, value_label
-from divlib.book.tables import Column, results_table
+from divlib.book.style import dataset_label, method_label, network_label
+from divlib.book.tables import results_table
 from divlib.display import counted, theme
 from divlib.spec import Spec
-from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.experiments import get_experiment
+from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import Row
+from divlib.study.records.judgements import judge
 from divlib.study.records.results import Results, sources
 from divlib.study.running.run import run
 
@@ -34,13 +37,14 @@ class Chapter:
         self.selection = self.parameters.selection()
         self.sources = list(sources(self.selection, Path(self.parameters.records).expanduser(), self.parameters.fresh))
         self.main = self.sources[0]
+        self._anchors: set[str] = set()
 
     def rows(self, experiment: str) -> list[Row]:
         """An experiment's rows. With `train`, their missing runs are made first."""
         rows = self.selection.rows(experiment)
         for row in filter(self.main.specs, rows if self.parameters.train else []):
             for spec in (self.selection.spec(row, seed) for seed in self.selection.seeds(row)):
-                if not self.main.store.find(spec):
+                if not self.main.store.get(spec):
                     run(spec, self.main.store)
                     self.main.forget()
         return rows
@@ -50,7 +54,10 @@ class Chapter:
             return prose(_NO_ROWS)
         notes = [_provenance(source, rows) for source in self._shown(rows)]
         note = " ".join([*notes, "Means ± standard deviations over seeds."])
-        return results_table(experiment, rows, self.sources, columns, get_experiment(experiment).table, note)
+        anchors = sorted({verdicts.anchor(experiment, *column) for column in columns} - self._anchors)
+        self._anchors.update(anchors)
+        table = get_experiment(experiment).table
+        return results_table(experiment, rows, self.sources, list(columns), table, note, anchors)
 
     def figure(
         self, experiment: str, draw: Callable[..., Figure], *args: Any, of: str = "severity", **options: Any
@@ -66,22 +73,29 @@ class Chapter:
 
     def scoreboard(self, chapter: str | None = None) -> Output:
         """The claims that one chapter tests, or all of them with links to their chapters."""
-        claims = [claim for claim in CLAIMS if chapter in (None, claim.chapter)]
-        note = "CIFAR-10 and five members, unless stated. An effect is the first minus the second, paired by seed."
-        if self.selection.profile == "smoke":
-            note += " The smoke profile illustrates, and supports no verdict."
+        judgements = [one for one in judge(self.sources) if chapter in (None, one.claim.chapter)]
+        members = "" if all(row.is_fdl for one in judgements for row in one.claim.rows) else " and five members"
+        note = (
+            f"CIFAR-10{members}, unless stated. An effect is the first minus the second, paired by seed; open a line "
+            "for its seeds. H: the verdict survives Holm's correction. P: our interval holds the published effect."
+        )
+        if not PROFILES[self.selection.profile].decides:
+            note += f" The {self.selection.profile} profile illustrates, and supports no verdict."
         if changes := self.selection.overrides | {k: v for k, v in self.selection.axes.items() if k == "seed"}:
             note += f" These are not the fixed protocol's verdicts: {_listed(changes)}."
-        return verdicts.scoreboard(claims, self.sources, note, links=chapter is None)
+        return verdicts.scoreboard(judgements, note, chapter)
 
     def tally(self) -> Output:
-        return verdicts.tally(CLAIMS, self.sources)
+        return verdicts.tally(judge(self.sources))
 
     def noise_or_diversity(self) -> Output:
         return verdicts.noise_or_diversity(self.sources)
 
     def _shown(self, rows: list[Row]) -> list[Results]:
-        return [source for source in self.sources if source is self.main or any(map(source.runs, rows))]
+        """Those with runs, and the chosen profile if it should have some."""
+        found = [source for source in self.sources if any(map(source.runs, rows))]
+        expected = not found or any(map(self.main.plans, rows))
+        return [source for source in self.sources if source in found or (source is self.main and expected)]
 
 
 def _figure(source: Results, rows: list[Row], table: str, draw: Callable[[DataFrame], Figure]) -> Output:
@@ -89,12 +103,13 @@ def _figure(source: Results, rows: list[Row], table: str, draw: Callable[[DataFr
     with theme():
         if "method" not in frame or frame.empty:
             return picture(not_run(), _provenance(source, rows) + _gaps(source, rows))
-        seeds = frame.groupby(["method", "architecture", "dataset", "members", "variant"]).seed.nunique()
+        seeds = frame.groupby(list(asdict(Row())), dropna=False).seed.nunique()
         count = f" Seeds for each method: {' to '.join(map(str, sorted({seeds.min(), seeds.max()})))}."
         return picture(draw(frame), _provenance(source, rows) + count + _gaps(source, rows))
 
 
 def _provenance(source: Results, rows: list[Row]) -> str:
+    rows = [row for row in rows if source.plans(row) or source.runs(row)] or rows
     specs = [spec for row in rows for spec in list(source.specs(row).values())[:1]]
     if not specs:
         return f"{source.label} profile."
@@ -103,13 +118,13 @@ def _provenance(source: Results, rows: list[Row]) -> str:
     for name, subset in dict.fromkeys((spec.dataset, spec.subset) for spec in specs):
         details = [f"{sizes[name][part]['size']:,} {part}" for part in ("train", "test") if name in sizes]
         details += ["not the official test set"] * (name == "svhn" and subset == "reduced")
-        data.append(value_label(name) + (f" ({', '.join(details)})" if details else ""))
+        data.append(dataset_label(name) + (f" ({', '.join(details)})" if details else ""))
     members = {spec.members for spec in specs}
     epochs = " or ".join(dict.fromkeys(map(_epochs, sorted(specs, key=lambda spec: spec.recipe.epochs))))
     parts = [
         ", ".join(data),
         ", ".join(dict.fromkeys(map(network_label, specs))),
-        value_label(members.pop()) if len(members) == 1 else "",
+        counted(members.pop(), "member") if len(members) == 1 else "",
         counted(epochs, "epoch"),
         " and ".join(sorted({spec.corruptions for spec in specs})) + " corruptions",
         _listed({name: value for name, value in source.selection.overrides.items() if name != "epochs"}),
@@ -123,6 +138,7 @@ def _epochs(spec: Spec) -> str:
 
 
 def _gaps(source: Results, rows: list[Row]) -> str:
+    rows = [row for row in rows if source.plans(row) or source.runs(row)]
     missing = sum(not source.runs(row) for row in rows)
     failed = [method_label(row.method) for row in rows if any(r.diverged for r in source.runs(row).values())]
     text = f" Not run: {missing} of {len(rows)} rows." if 0 < missing < len(rows) else ""

@@ -7,19 +7,32 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from divlib.book.style import look, method_label, metric_label, value_label
+from divlib.book.style import backbone_label, field_label, look, method_label, metric_label
 from divlib.datasets.corruptions import FAMILIES
 from divlib.display import canvas, legend
+from divlib.study.records.measures import OOD_SETS
 
 _AXES = {"split": "split level", "filters": "filters in all"}
 
 
 def panels(frame: pd.DataFrame, *free: str) -> list[tuple[str, pd.DataFrame]]:
     """The frame cut by every field of a row but the method and `free`, so that no line mixes two settings."""
-    keys = [key for key in ("dataset", "architecture", "variant", "members") if key not in free]
-    named = [key for key in keys if key == "architecture" or key in frame.attrs["varied"]]
-    groups = [part for _, part in frame.groupby(keys, sort=False)]
-    return [(", ".join(value_label(part[key].tolist()[0]) for key in named), part) for part in groups]
+    keys = [
+        key
+        for key in ("dataset", "architecture", "network", "split", "filters", "norm", "length", "members")
+        if key not in free
+    ]
+    titled = []
+    for _, part in frame.groupby(keys, sort=False, dropna=False):
+        first = part.iloc[0]
+        named = [key for key in keys if key in frame.attrs["varied"] and key != "network" and pd.notna(first[key])]
+        labels = {key: field_label(key, first[key]) for key in named}
+        fdl = first.architecture == "fdl"
+        labels["architecture"] = (
+            backbone_label(first.backbone) if fdl else field_label("architecture", first.architecture)
+        )
+        titled.append((", ".join(labels[key] for key in keys if key in labels), part))
+    return titled
 
 
 def curves(
@@ -29,9 +42,7 @@ def curves(
 
     Rows that differ only in the fields `across` share a panel.
     """
-    free = {"members": ["members"], "split": ["variant"], "filters": ["variant", "members"]}.get(x, [])
-    if x in _AXES:
-        frame = frame.assign(**{x: frame.variant.str.removeprefix(x).astype(int)})
+    free = ["filters", "members"] if x == "filters" else [x]
     level = None if x in ("severity", "epoch") else min(severity, frame.severity.max())
     if level is not None:
         frame = frame[frame.severity == level]
@@ -51,7 +62,7 @@ def curves(
                 xscale="log" if x == "filters" else "linear",
             )
             if len(ticks := sorted(set(part[x]))) < 12:
-                ax.set_xticks(ticks, map(str, ticks))
+                ax.set_xticks(ticks, map("{:g}".format, ticks))
                 ax.minorticks_off()
     if seeds.max() > 1:
         figure.axes[-1].plot([], [], color="black", lw=6, alpha=0.18, label="range of seeds")
@@ -125,7 +136,7 @@ def detection(frame: pd.DataFrame) -> Figure:
             roc.plot(fpr.T, tpr.T, color=look(str(method))[0], lw=0.5, alpha=0.35)
             _line(roc, str(method), fpr.mean(0), tpr.mean(0), markers=False)
         known.set(title=f"{title}\ntest images", xlabel="confidence", ylabel="share of images")
-        unknown.set(title=metric_label(name), xlabel="confidence")
+        unknown.set(title=OOD_SETS[name], xlabel="confidence")
         roc.set(title="ROC curve", xlabel="false positive rate", ylabel="true positive rate")
     legend(figure)
     return figure
@@ -154,9 +165,13 @@ def _line(ax: Axes, method: str, x: object, y: object, markers: bool = True) -> 
 
 
 def _band(ax: Axes, method: str, points: pd.DataFrame, markers: bool, hollow: bool) -> None:
-    """A line through the seeds' means, on their range. With `hollow`, a point of one seed has an open marker."""
+    """A line through the seeds' means, on their range. With `hollow`, a point of one seed has an open marker, and
+    only dots lead to it."""
     (colour, marker), x = look(method), points.index
     _line(ax, method, x, points["mean"], markers)
+    if hollow:
+        ax.lines[-1].set(linestyle=":", linewidth=0.8)
+        ax.plot(points["mean"].where(points["size"] > 1), color=colour)
     if len(points) > 1 and points["size"].min() > 1:
         ax.fill_between(x, points["min"], points["max"], color=colour, alpha=0.18, lw=0)
     else:  # a band that narrowed to a single seed would make it look certain

@@ -2,7 +2,9 @@
 
 import ast
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, get_type_hints
 
 from divlib._names import check_name
@@ -30,8 +32,7 @@ class Parameters:
     def of(cls, given: Mapping[str, Any]) -> "Parameters":
         for name in given:
             check_name("parameter", name, _TYPES)
-        # papermill turns a folder called 2024 into a number.
-        given = {name: str(value) if name == "records" else value for name, value in given.items()}
+        given = {name: _folder(value) if name == "records" else value for name, value in given.items()}
         parameters = cls(**{name: coerce(name, value, _TYPES[name]) for name, value in given.items()})
         parameters.selection()
         return parameters
@@ -48,6 +49,21 @@ class Parameters:
         axes = {"dataset": self.dataset, "architecture": self.architectures, "regularizer": self.regularizers}
         given = axes | {"members": self.members, "seed": self.seeds, "epochs": self.epochs}
         return Selection.of(self.profile, self.overrides | {k: v for k, v in given.items() if v is not None})
+
+
+def _folder(value: Any) -> str:
+    """`papermill -p` turns a folder called 2025_01 into the number 202501, so look for the name that it came from."""
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        return str(value)
+    names = []
+    for path in Path().iterdir():
+        with suppress(ValueError):
+            names += [path.name] if float(path.name) == value and path.is_dir() else []
+    if len(names) > 1:
+        raise ValueError(
+            f"records arrived as the number {value}, which may be {' or '.join(names)}: write ./ before it"
+        )
+    return names[0] if names else str(value)
 
 
 _TYPES = get_type_hints(Parameters)

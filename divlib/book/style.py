@@ -1,65 +1,65 @@
 """One look for every method, and one wording for every label."""
 
 import re
+import zlib
+from typing import Any
 
+from divlib.datasets import BUILTIN
 from divlib.display import PALETTE, counted
+from divlib.models import ENSEMBLES
 from divlib.spec import Spec
-from divlib.study.papers.rows import ARCHITECTURES, DATASET_NAMES, NETWORKS, describe_method
+from divlib.study.papers.methods import get_method
+from divlib.study.papers.rows import NETWORKS
+from divlib.study.records.measures import QUANTITIES
 
-LOOKS = dict(
-    zip(("none", "sd", "adp", "nc", "chi2", "weight_cos", "noise_only", "fdl", "fdl_control"), PALETTE, strict=True)
-)
-_METRICS = {
-    "accuracy": "accuracy",
-    "nll": "raw NLL",
-    "nll_scaled": "NLL",
-    "nll_clean_t": "NLL at the clean T",
-    "ece": "raw ECE",
-    "ece_scaled": "ECE",
-    "ece_clean_t": "ECE at the clean T",
-    "jsd": "JSD",
-    "oracle_nll": "oracle NLL",
-    "auroc": "AUROC",
-    "fpr95": "FPR at 95% TPR",
-    "seconds_per_step": "wall seconds a step",
-    "training_cpu_seconds": "CPU seconds",
-    "cpu_seconds_per_step": "CPU seconds a step",
-    "tinyimagenet": "Tiny ImageNet",
-    "svhn": "SVHN",
-}
+_PARENTS = ("none", "sd", "adp", "nc", "chi2", "weight_cos", "noise_only", "fdl", "fdl_control")
+LOOKS = dict(zip(_PARENTS, PALETTE, strict=True))
+_OWN_COLOURS = ("#332288", "#117733", "#AA4499", "#999933", "#661100", "#EE3377")  # Paul Tol's
 
 
 def look(method: str) -> tuple[str, str]:
-    """A variant has its parent's colour and a marker of its own."""
-    if method in LOOKS:
-        return LOOKS[method]
-    parent = describe_method(method)[1].get("regularizer", "none").partition("+")[0].removesuffix("_chi2")
-    return LOOKS.get(parent, LOOKS["none"])[0], "*"
+    """A variant has its parent's colour and a marker of its own. The user's regularizer has its own colour."""
+    declared = get_method(method)
+    if declared.own:
+        return _OWN_COLOURS[zlib.crc32(declared.label.encode()) % len(_OWN_COLOURS)], "h"
+    parent = declared.fields.get("regularizer", method.partition("_")[0]).partition("+")[0].removesuffix("_chi2")
+    return LOOKS.get(method, (LOOKS.get(parent, LOOKS["none"])[0], "*"))
 
 
 def method_label(method: str) -> str:
-    return describe_method(method)[0]
+    return get_method(method).label
 
 
-def metric_label(metric: str) -> str:
-    if member := re.fullmatch(r"member(\d+)_accuracy", metric):
-        return f"member {member[1]}"
-    return ", ".join(_METRICS.get(part, part.replace("_", " ")) for part in metric.split("/"))
+def metric_label(name: str) -> str:
+    """For any column, whether or not it is a declared quantity."""
+    return QUANTITIES[name].label if name in QUANTITIES else name.replace("_", " ")
 
 
-def value_label(value: object) -> str:
-    """An architecture, network, data set, variant or size, as a reader should see it."""
-    if not isinstance(value, str):
-        return counted(value, "member")
-    if variant := re.fullmatch(r"(split|filters|resnet)(\d+)", value):
-        kind, size = variant.groups()
-        return {"split": f"split level {size}", "filters": counted(size, "filter"), "resnet": f"ResNet-{size}"}[kind]
-    return (ARCHITECTURES | NETWORKS | DATASET_NAMES).get(value, value)
+def dataset_label(name: str) -> str:
+    return BUILTIN[name].label if name in BUILTIN else {"imagenet": "ImageNet"}.get(name, name)
+
+
+def backbone_label(name: str) -> str:
+    return NETWORKS.get(name) or re.sub(r"^resnet(\d+)$", r"ResNet-\1", name.partition("@")[0])
+
+
+def field_label(name: str, value: Any) -> str:
+    """The value of one of a row's fields, as a reader should see it."""
+    return {
+        "architecture": lambda: ENSEMBLES[value].label,
+        "dataset": lambda: dataset_label(value),
+        "members": lambda: counted(value, "member"),
+        "network": lambda: backbone_label(value),
+        "split": lambda: f"split level {value:g}",
+        "filters": lambda: counted(f"{value:g}", "filter"),
+        "norm": lambda: f"{value} norm",
+        "length": lambda: f"{value:g} times the epochs",
+    }[name]()
 
 
 def network_label(spec: Spec) -> str:
-    name = value_label(spec.backbone)
-    if spec.backbone == "convnet" or "/" in spec.backbone:
+    name = backbone_label(spec.backbone)
+    if not re.fullmatch(r"(resnet|vgg)\d+", spec.backbone):
         return name
     stride = f" and first stride {spec.stride}" if spec.stride > 1 and spec.backbone != "vgg16" else ""
     return f"{name} of width {spec.width}{stride}"

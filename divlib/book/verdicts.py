@@ -1,77 +1,136 @@
-"""The claims as a scoreboard, and the few sentences whose wording depends on the records."""
+"""The claims as a forest plot whose lines unfold into their seeds, and as a tally."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
+from divlib.book.cells import interval
+from divlib.book.downloads import downloads, slug
 from divlib.book.output import Output, prose
-from divlib.book.style import metric_label
-from divlib.book.tables import downloads
-from divlib.display import TEMPLATES, number
-from divlib.study.papers.claims import FEWEST_PAIRS, MARGIN, Claim, Effect, deciding_profile
-from divlib.study.papers.rows import ARCHITECTURES, Row
+from divlib.book.style import field_label
+from divlib.display import TEMPLATES, counted, number
+from divlib.study.papers.claims import Claim
+from divlib.study.papers.rows import COMPARED, Row
+from divlib.study.records import Measure
+from divlib.study.records.effects import MARGIN, Effect, deciding_profile
+from divlib.study.records.judgements import Judgement
 from divlib.study.records.results import Results
 
+_LIMITS = [step * 10.0**power for power in range(-3, 4) for step in (1, 2, 3, 5, 8)]
 
-def judge(claim: Claim, sources: Sequence[Results]) -> dict[str, Any]:
-    effects = {source.label: claim.effect(source.runs) for source in sources}
-    profile = deciding_profile(effects)
-    effect, expected = effects[profile] if profile else Effect(()), claim.published_effect()
-    digits = 4 if claim.rows[0].is_fdl else 3
-    others = {label: e for label, e in effects.items() if label != profile and e.differences}
+
+def anchor(experiment: str, metric: str, severity: int | None) -> str:
+    """Where a table first shows this column."""
+    return slug("table", experiment, metric, severity or 0)
+
+
+def digits(claim: Claim) -> int:
+    return 4 if claim.rows[0].is_fdl else 3
+
+
+def described(effect: Effect, digits: int = 3) -> str:
+    return f"{number(effect.mean, digits, sign=True)} {interval(*effect.interval, digits)}".strip()
+
+
+def seeds(effect: Effect) -> str:
+    parts = [counted(len(effect.pairs), "seed")] if effect.pairs else []
+    return ", ".join([*parts, *(f"seed {seed} diverged" for seed in effect.diverged)])
+
+
+def summary(one: Judgement) -> dict[str, str]:
+    """A claim's line, in words."""
+    claim = one.claim
+    inside = {None: "–", True: "yes", False: "no"}[one.holds_published]
+    decided = one.verdict in ("supported", "contradicted")
     return {
-        "chapter": claim.chapter,
         "claim": claim.text,
-        "measure": metric_label(claim.metric) + (f" at severity {claim.severity}" if claim.severity else ""),
-        "published": "not tested" if expected is None else number(expected, digits, sign=True),
-        "ours": number(effect.mean, digits, sign=True),
-        "interval": _interval(effect, digits),
-        "profile": profile or "–",
-        "pairs": _pairs(effect),
-        "verdict": claim.verdict(effect),
-        "others": [
-            f"{label}: {number(e.mean, digits, sign=True)} {_interval(e, digits)}" for label, e in others.items()
-        ],
-        "numbers": dict(
-            zip(("published", "effect", "low", "high"), (expected, effect.mean, *effect.interval), strict=True)
-        ),
+        "measure": Measure.parse(claim.metric).label + (f" at severity {claim.severity}" if claim.severity else ""),
+        "published": "–" if one.published is None else number(one.published, digits(claim), sign=True),
+        "ours": described(one.effect, digits(claim)),
+        "profile": one.profile or "–",
+        "pairs": seeds(one.effect),
+        "verdict": one.verdict,
+        "holds published": inside,
+        "survives Holm": ("yes" if one.survives_holm else "no") if decided else "–",
     }
 
 
-def scoreboard(claims: Sequence[Claim], sources: Sequence[Results], note: str, links: bool) -> Output:
-    lines = [judge(claim, sources) for claim in claims]
-    shown = pd.DataFrame(lines)[["claim", "measure", "published", "ours", "interval", "profile", "pairs", "verdict"]]
-    data = shown.drop(columns=["published", "ours", "interval"]).join(pd.DataFrame([x["numbers"] for x in lines]))
-    files = downloads("claims", data, shown)
-    html = TEMPLATES.get_template("scoreboard.html").render(lines=lines, note=note, links=links, downloads=files)
+def panels(judgements: Sequence[Judgement]) -> list[tuple[str, float, list[Judgement]]]:
+    """The claims that share an axis, with its title and the reach that holds all their marks."""
+    grouped: dict[str, list[Judgement]] = {}
+    for one in sorted(judgements, key=lambda one: one.claim.ours):
+        measure = Measure.parse(one.claim.metric)
+        what = measure.quantity.label.partition(" at ")[0]
+        where = " on MNIST" * (one.claim.rows[0].dataset == "mnist") or " at severity 5" * bool(one.claim.severity)
+        title = f"{'clean ' * (what == 'accuracy' and not where)}{what}{where}"
+        grouped.setdefault(f"{'Our' if one.claim.ours else 'Their'} claims on {title}", []).append(one)
+    return [(title, _reach(group), group) for title, group in grouped.items()]
+
+
+def scoreboard(judgements: Sequence[Judgement], note: str, chapter: str | None) -> Output:
+    """Without a `chapter`, it is the front page's, and links into the chapters."""
+
+    def line(one: Judgement) -> dict[str, Any]:
+        claim = one.claim
+        page = "" if chapter else f"chapters/{claim.chapter}.html"
+        links = {"table": f"{page}#{anchor(claim.experiment, claim.metric, claim.severity)}"}
+        links["figure"] = f"{page}#{slug('figure', claim.chapter)}"
+        later = one.effects.get("cpu", Effect()).from_seed(claim.seen)
+        return {"judged": one, "words": summary(one), "digits": digits(claim), "links": links, "later": later}
+
+    shown = pd.DataFrame(map(summary, judgements))
+    numbers = [
+        {"published": x.published, "effect": x.effect.mean, "low": x.effect.interval[0], "high": x.effect.interval[1]}
+        for x in judgements
+    ]
+    files = downloads(
+        slug("claims", chapter or ""), shown.drop(columns=["published", "ours"]).join(pd.DataFrame(numbers)), shown
+    )
+    files += [downloads(slug("seeds", chapter or ""), *[_pairs(judgements)] * 2)[0] | {"label": "every seed as CSV"}]
+    html = TEMPLATES.get_template("scoreboard.html").render(
+        panels=[(title, reach, list(map(line, group))) for title, reach, group in panels(judgements)],
+        sources=list(dict.fromkeys(label for one in judgements for label in one.effects)),
+        note=note,
+        downloads=files,
+        number=number,
+        described=described,
+        seeds=seeds,
+        margin=MARGIN,
+    )
     return Output("text/html", html, shown.to_csv(index=False, sep="|") + note)
 
 
-def tally(claims: Sequence[Claim], sources: Sequence[Results]) -> Output:
-    counts = Counter(judge(claim, sources)["verdict"] for claim in claims)
-    shown = ["supported", "contradicted", "inconclusive"] + ["not run"] * ("not run" in counts)
-    parts = [f"**{counts[verdict]} {verdict}**" for verdict in shown]
-    return prose(f"Of {len(claims)} claims: {', '.join(parts[:-1])} and {parts[-1]}.")
+def tally(judgements: Sequence[Judgement]) -> Output:
+    sentences = []
+    for whose, ours in (("the papers'", False), ("our own", True)):
+        counts = Counter(one.verdict for one in judgements if one.claim.ours == ours)
+        shown = ["supported", "contradicted", "inconclusive"] + ["not run"] * ("not run" in counts)
+        parts = [f"{counts[verdict]} {verdict}" if ours else f"**{counts[verdict]} {verdict}**" for verdict in shown]
+        sentences.append(f"Of {whose} {counts.total()} claims: {', '.join(parts[:-1])} and {parts[-1]}.")
+    return prose(" ".join(sentences))
 
 
 def noise_or_diversity(sources: Sequence[Results]) -> Output:
     """Whether Sample Diversity's gain needs its loss, for each architecture that has been run."""
     paragraphs, missing = [], []
-    for key, name in ARCHITECTURES.items():
-        pairs = [("sd", "none"), ("noise_only", "none"), ("sd", "noise_only")]
-        claims = [Claim("why", "", (Row(first, key),), (Row(second, key),)) for first, second in pairs]
-        profile = deciding_profile({source.label: claims[2].effect(source.runs) for source in sources})
-        if profile is None:
+    for kind in COMPARED:
+        name = field_label("architecture", kind)
+
+        def effects(first: str, second: str, kind: str = kind) -> dict[str, Effect]:
+            return {s.label: Effect.of(s.runs, [Row(first, kind)], [Row(second, kind)], "accuracy", 5) for s in sources}
+
+        if (profile := deciding_profile(effects("sd", "noise_only"))) is None:
             missing.append(name)
             continue
-        effects = [claim.effect(next(s for s in sources if s.label == profile).runs) for claim in claims]
-        sd, noise, beyond = (f"{number(e.mean, sign=True)} {_interval(e, 3)}".strip() for e in effects)
+        pairs = [("sd", "none"), ("noise_only", "none"), ("sd", "noise_only")]
+        sd, noise, beyond = (effects(*pair)[profile] for pair in pairs)
         paragraphs.append(
-            f"**{name}** (CIFAR-10, `{profile}` profile, {_pairs(effects[2])}). Against independent training, accuracy "
-            f"at severity 5 changes by {sd} with Sample Diversity, and by {noise} with the noise batch and no "
-            f"diversity loss. The loss itself accounts for {beyond}. {_reading(*effects[1:])}"
+            f"**{name}** (CIFAR-10, `{profile}` profile, {seeds(beyond)}). Against independent training, accuracy "
+            f"at severity 5 changes by {described(sd)} with Sample Diversity, and by {described(noise)} with the noise "
+            f"batch and no diversity loss. The loss itself accounts for {described(beyond)}. {_reading(noise, beyond)}"
         )
     if missing:
         paragraphs.append(f"Sample Diversity against its noise-only control is not run for: {', '.join(missing)}.")
@@ -79,7 +138,7 @@ def noise_or_diversity(sources: Sequence[Results]) -> Output:
 
 
 def _reading(noise: Effect, beyond: Effect) -> str:
-    if any(effect.diverged or len(effect.differences) < FEWEST_PAIRS for effect in (noise, beyond)):
+    if not (noise.enough and beyond.enough):
         return "These runs are too few to tell the two apart."
     if beyond.interval[0] > 0:
         return "So the diversity loss adds something that the noise alone does not."
@@ -90,12 +149,29 @@ def _reading(noise: Effect, beyond: Effect) -> str:
     return "**The noise alone gives a gain, with no diversity loss.** Whether the loss adds to it is still open."
 
 
-def _interval(effect: Effect, digits: int) -> str:
-    low, high = (number(edge, digits, sign=True) for edge in effect.interval)
-    return f"[{low}, {high}]" if len(effect.differences) > 1 else ""
+def _reach(judgements: Sequence[Judgement]) -> float:
+    """An interval of two seeds is too wide to set the scale, and is cut off."""
+    effects = [effect for one in judgements for effect in one.effects.values()]
+    marks = [one.published or 0 for one in judgements] + [pair.difference for one in effects for pair in one.pairs]
+    marks += [edge for effect in effects if effect.enough for edge in effect.interval]
+    return next((limit for limit in _LIMITS if limit >= max(map(abs, marks))), math.inf)
 
 
-def _pairs(effect: Effect) -> str:
-    count = len(effect.differences)
-    parts = [f"{count} seed{'s' * (count > 1)}"] * bool(count) + [f"seed {seed} diverged" for seed in effect.diverged]
-    return ", ".join(parts)
+def _pairs(judgements: Sequence[Judgement]) -> pd.DataFrame:
+    lines = [
+        [
+            one.claim.text,
+            label,
+            pair.seed,
+            pair.first,
+            pair.second,
+            pair.difference,
+            *map(" ".join, (pair.first_ids, pair.second_ids)),
+        ]
+        for one in judgements
+        for label, effect in one.effects.items()
+        for pair in effect.pairs
+    ]
+    return pd.DataFrame(
+        lines, columns=["claim", "profile", "seed", "first", "second", "difference", "first_ids", "second_ids"]
+    )

@@ -2,11 +2,13 @@
 
 import sys
 import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import typer
 
 from divlib.cli import book, evaluate, predict, reproduce, train
-from divlib.training.speed import tune_process
 
 app = typer.Typer(
     help="Diverse, calibrated image ensembles, and a book that re-runs two papers on them.",
@@ -14,14 +16,28 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
+
+def _tuned(command: Callable[..., None]) -> Callable[..., None]:
+    """PyTorch takes seconds to import, so that waits until the options have been understood."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        from divlib.training.speed import tune_process
+
+        tune_process()
+        command(**options)
+
+    return run
+
+
 app.command(context_settings=book.CONTEXT)(book.book)
 for command in (reproduce.reproduce, train.train, evaluate.evaluate, predict.predict):
-    app.command()(command)
+    app.command()(_tuned(command))
 
 
 def main() -> None:
     """Bad input is one line on standard error, with no traceback."""
-    tune_process()
     warnings.formatwarning = lambda message, *_, **__: f"divlib: warning: {message}\n"
     try:
         app(prog_name="divlib")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Context, Option
 
 from divlib._values import coerce
-from divlib.cli.common import Records, Settings, console, pairs
+from divlib.cli.common import Profile, Records, Settings, console, pairs
 
 # Typer has no option that takes two values and repeats, so `-p NAME VALUE` is read from the leftover arguments.
 CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -14,7 +14,7 @@ CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 def book(
     context: Context,
-    profile: Annotated[str, Option(help="smoke, cpu, gpu or paper.")] = "cpu",
+    profile: Profile = "cpu",
     out: Annotated[Path, Option(help="Where to write index.html and the rest.")] = Path("_build/html"),
     records: Records = Path("runs"),
     settings: Settings = None,

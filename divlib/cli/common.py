@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from typer import Option
 
-from divlib.study.running.estimate import duration
+from divlib.study.papers.profiles import PROFILES
 
 Settings = Annotated[list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Change any field of the spec.")]
+Profile = Annotated[str, Option(help=f"One of {', '.join(PROFILES)}.")]
 Records = Annotated[Path, Option(help="The folder of your own records and weights.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. By default CUDA, if it is there.")]
 Compile = Annotated[bool, Option("--compile", help="Use torch.compile, which takes a minute or more to start.")]
@@ -24,6 +25,12 @@ def pairs(settings: list[str] | None) -> dict[str, str]:
         if "=" not in setting:
             raise ValueError(f"expected FIELD=VALUE, as in lr=0.003, not {setting!r}")
     return {name.strip(): value.strip() for name, _, value in (setting.partition("=") for setting in settings or [])}
+
+
+def duration(seconds: float) -> str:
+    if seconds < 5400:
+        return f"{max(round(seconds / 60), 1)} min"
+    return f"{round(seconds / 3600)} h" if seconds < 72 * 3600 else f"{round(seconds / 86400)} days"
 
 
 def console(stderr: bool = False) -> Console:

@@ -2,25 +2,24 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from rich.progress import Progress, TaskID
 from typer import Argument, Option
 
-from divlib.cli.common import Compile, Device, Records, Settings, console, pairs, progress_bars
-from divlib.spec import Spec
+from divlib.cli.common import Compile, Device, Profile, Records, Settings, console, duration, pairs, progress_bars
 from divlib.study.papers.experiments import EXPERIMENTS, PRESETS
-from divlib.study.papers.selection import Selection
-from divlib.study.records import Store
-from divlib.study.running import estimate
-from divlib.study.running.sweep import Outcome, Worker, devices, sweep
-from divlib.training import Speed
+
+if TYPE_CHECKING:
+    from divlib.spec import Spec
+    from divlib.study.records import Store
+    from divlib.study.running.sweep import Outcome, Worker
 
 
 def reproduce(
-    profile: Annotated[str, Option(help="smoke, cpu, gpu or paper.")],
+    profile: Profile,
     experiments: Annotated[
-        list[str] | None, Argument(help=f"By default all. Any of: {', '.join(EXPERIMENTS | PRESETS)}.")
+        list[str] | None, Argument(help=f"By default the profile's own. Any of: {', '.join(EXPERIMENTS | PRESETS)}.")
     ] = None,
     jobs: Annotated[int | None, Option(min=1, help="Runs at a time. By default one for each GPU, or core.")] = None,
     minutes: Annotated[float | None, Option(min=0, help="Stop after this long; the next call goes on.")] = None,
@@ -36,6 +35,12 @@ def reproduce(
     ] = None,
 ) -> None:
     """Train and score the runs that the papers' tables and figures still lack."""
+    from divlib.study.papers.selection import Selection
+    from divlib.study.records import Store
+    from divlib.study.running import estimate
+    from divlib.study.running.sweep import devices, sweep
+    from divlib.training import Speed
+
     store, speed, say = Store(profile, records.resolve(), fresh), Speed(compile=compile), console().print
     specs = Selection.of(profile, pairs(settings)).specs(experiments or ())
     if not specs:
@@ -56,7 +61,7 @@ def reproduce(
         )
         say(
             f"{len(todo)} {'to score again' if reevaluate else 'missing'}"
-            + (f", about {estimate.duration(seconds)}" if seconds else "")
+            + (f", about {duration(seconds)}" if seconds else "")
         )
     elif slurm and todo:
         from divlib.study.running.slurm import submit
@@ -75,19 +80,19 @@ def reproduce(
             raise ValueError("; ".join(dict.fromkeys(outcome.errors.values())))
 
 
-def _missing(specs: list[Spec], store: Store) -> list[Spec]:
+def _missing(specs: list["Spec"], store: "Store") -> list["Spec"]:
     return [spec for spec in specs if store.get(spec) is None]
 
 
 class _Display:
     """A bar for the sweep, a bar for each worker, and a line for each run that ends."""
 
-    def __init__(self, bars: Progress, specs: list[Spec]) -> None:
+    def __init__(self, bars: Progress, specs: list["Spec"]) -> None:
         self.bars, self.unreported = bars, {spec.id: spec for spec in specs}
         self.total = bars.add_task(f"{len(specs)} runs", total=len(specs))
         self.tasks: dict[str, TaskID] = {}
 
-    def __call__(self, workers: list[Worker], outcome: Outcome) -> None:
+    def __call__(self, workers: list["Worker"], outcome: "Outcome") -> None:
         running = {f"{worker.spec}: {worker.progress[0]}": worker.progress for worker in workers}
         for label in self.tasks.keys() - running.keys():
             self.bars.remove_task(self.tasks.pop(label))

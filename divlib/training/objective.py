@@ -1,15 +1,16 @@
 """The loss of a regularized ensemble on one batch."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from divlib import regularizers
 from divlib.models import Ensemble, forward_with_noise
 from divlib.models.noise import untracked
-from divlib.training.recipe import Recipe
+from divlib.regularizers import REGULARIZERS
+from divlib.training.recipe import Recipe, declaration
 
 FGSM_STEP = 8 / 255
 
@@ -29,10 +30,11 @@ def objective(
 
     task = cross_entropy(logits, labels, recipe.loss)
     diversity = torch.zeros_like(task)
-    if phase != "task":
-        for term, weight in recipe.weights.items():
-            if term != "noise_only":
-                diversity = diversity + weight * _term(term, model, recipe, logits, labels, noise_logits)
+    reads: dict[str, Any] = {"images": lambda: logits, "noise": lambda: noise_logits, "weights": model.member_weights}
+    with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+        for term in map(declaration, recipe.terms):
+            if term.function and phase != "task":
+                diversity = diversity + recipe.weight(term) * term(reads[term.on](), labels, recipe)
     loss = -diversity if phase == "regularizer" else task - diversity
     return loss, statistics(loss, task, diversity, logits, labels)
 
@@ -54,31 +56,15 @@ def adversarial(model: Ensemble, recipe: Recipe, images: Tensor, noise: Tensor) 
     noise = noise.detach().requires_grad_()
     with untracked(model):
         _, logits = forward_with_noise(model, images, recipe.noise_mode, noise=noise)
-    diversity = regularizers.sample_diversity(logits) if "sd" in recipe.weights else regularizers.chi2(logits)
+    term = next(term for term in map(declaration, recipe.terms) if term.on == "noise" and term.function)
+    diversity = term(logits, None, recipe)
     return (noise - FGSM_STEP * torch.autograd.grad(diversity, noise)[0].sign()).clamp(0, 1).detach()
 
 
-def _term(term: str, model: Ensemble, recipe: Recipe, logits: Tensor, labels: Tensor, noise: Tensor | None) -> Tensor:
-    if term in ("sd", "sd_chi2"):
-        assert noise is not None
-        return regularizers.sample_diversity(noise) if term == "sd" else regularizers.chi2(noise)
-    if term in ("adp", "adp_chi2"):
-        form = "logdet" if term == "adp" else "chi2"
-        return regularizers.adp(
-            logits, labels, recipe.adp_alpha, recipe.adp_beta, entropy=recipe.adp_entropy, diversity=form
-        )
-    if term == "weight_cos":
-        return regularizers.weight_cos(model.member_weights())
-    return regularizers.negative_correlation(logits) if term == "nc" else regularizers.chi2(logits)
-
-
 def check_feasible(recipe: Recipe, members: int, classes: int) -> None:
-    """Raise now what the regularizers would raise at the first step."""
-    if members < 2 and recipe.weights.keys() - {"noise_only"}:
+    """Raise now what the built-in regularizers would raise at the first step."""
+    if members < 2 and recipe.has_loss:
         raise ValueError(f"the regularizer {recipe.regularizer} needs at least 2 members")
-    logits, labels = torch.zeros(members, 1, classes), torch.zeros(1, dtype=torch.int64)
-    if "sd" in recipe.weights:
-        regularizers.sample_diversity(logits)
-    for term, form in (("adp", "logdet"), ("adp_chi2", "chi2")):
-        if term in recipe.weights:
-            regularizers.adp(logits, labels, diversity=form)
+    for term in (REGULARIZERS[name] for name in recipe.terms if name in REGULARIZERS):
+        if term.function and term.on != "weights":
+            term(torch.zeros(min(members, 1000), 1, classes), torch.zeros(1, dtype=torch.int64), recipe)

@@ -1,26 +1,17 @@
 """How to train: one frozen value, with no knowledge of any paper's settings."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_type_hints
 
+from divlib import _own
 from divlib._names import check_name
 from divlib._values import coerce
+from divlib.regularizers import REGULARIZERS, Regularizer
 
-# Each term of a regularizer, and the field that holds its weight.
-TERMS = {
-    "sd": "lambda_sd",
-    "sd_chi2": "lambda_sd",
-    "adp": "lambda_adp",
-    "adp_chi2": "lambda_adp",
-    "nc": "lambda_nc",
-    "chi2": "lambda_chi2",
-    "weight_cos": "lambda_weight_cos",
-    "noise_only": None,
-}
-NOISE_TERMS = frozenset({"sd", "sd_chi2", "noise_only"})
 _LONG_NAMES = {"sample_diversity": "sd", "negative_correlation": "nc", "weightcos": "weight_cos", "independent": "none"}
 _POSITIVE = ("epochs", "batch_size", "lr", "noise_batch", "members", "width", "stride", "size", "protocol")
+NOISE_FIELDS = ("noise_mode", "noise_source", "noise_batch")
 FDL_FIELDS = (
     *("momentum", "nesterov", "pretrain_epochs", "pretrain_optimizer", "fdl_weight", "similarity_lr"),
     *("similarity_delay", "similarity_momentum", "fdl_lr", "fdl_momentum", "head_lr", "head_momentum"),
@@ -44,8 +35,10 @@ class Recipe:
         loss: the members' cross-entropies as a "mean" or a "sum", or that of the "ensemble"'s mean prediction.
         split_batch: give each member of a `BatchEnsemble` its own part of the batch.
         regularizer: "none", or terms joined by "+": sd, sd_chi2, adp, adp_chi2, nc, chi2, weight_cos; or
-            "noise_only", which passes the noise batch and has no diversity loss.
-        lambda_sd: the weight of sd and sd_chi2. The other `lambda_` fields weigh the terms that they name.
+            "noise_only", which passes the noise batch and has no diversity loss. A function that
+            `divlib.regularizers.define` has marked is a term too, given as itself or as "MODULE:FUNCTION".
+        lambda_sd: the weight of sd and sd_chi2. The other `lambda_` fields weigh the terms that they name;
+            `lambda_own` weighs your own, and defaults to the weight that they were defined with.
         adp_alpha: the weight of ADP's entropy; `adp_beta` is that of its diversity.
         adp_entropy: the classes of that entropy, "all" or "non_true".
         noise_mode: how noise meets batch norm; see `forward_with_noise`.
@@ -74,11 +67,12 @@ class Recipe:
     split_batch: bool = False
 
     regularizer: str = "none"
-    lambda_sd: float = 0.5
-    lambda_adp: float = 1.0
-    lambda_nc: float = 1e-5
-    lambda_chi2: float = 0.25
-    lambda_weight_cos: float = 0.5
+    lambda_sd: float = REGULARIZERS["sd"].weight
+    lambda_adp: float = REGULARIZERS["adp"].weight
+    lambda_nc: float = REGULARIZERS["nc"].weight
+    lambda_chi2: float = REGULARIZERS["chi2"].weight
+    lambda_weight_cos: float = REGULARIZERS["weight_cos"].weight
+    lambda_own: float | None = None
     adp_alpha: float = 0.125
     adp_beta: float = 0.5
     adp_entropy: Literal["all", "non_true"] = "all"
@@ -101,26 +95,44 @@ class Recipe:
     fdl_weight: float = 1.0
 
     def __post_init__(self) -> None:
+        if callable(self.regularizer):
+            object.__setattr__(self, "regularizer", imported(_own.label(self.regularizer)))
         for name, kind in RECIPE_TYPES.items():
             object.__setattr__(self, name, value := coerce(name, getattr(self, name), kind))
             check_range(name, value)
         object.__setattr__(self, "regularizer", canonical(self.regularizer))
-        if self.ortho_init and not self.weights.keys() - {"noise_only"}:
+        if self.ortho_init and not self.has_loss:
             raise ValueError("ortho_init trains on the regularizer alone, so it needs a regularizer")
-        if self.split_batch and self.weights:
+        if self.split_batch and self.terms:
             raise ValueError("split_batch shows members different images, so it cannot be used with a regularizer")
         if self.noise_source == "adversarial" and self.regularizer == "noise_only":
             raise ValueError("adversarial noise needs a diversity to work against: use sd, with lambda_sd=0")
 
     @property
+    def terms(self) -> list[str]:
+        return [term for term in self.regularizer.split("+") if term != "none"]
+
+    @property
+    def has_loss(self) -> bool:
+        """Whether any term is more than a batch of noise."""
+        return any(term not in REGULARIZERS or REGULARIZERS[term].function for term in self.terms)
+
+    @property
     def weights(self) -> dict[str, float]:
         """The regularizer's terms and their weights."""
-        fields = {term: TERMS[term] for term in self.regularizer.split("+") if term != "none"}
-        return {term: getattr(self, field) if field else 0.0 for term, field in fields.items()}
+        return {term: self.weight(declaration(term)) for term in self.terms}
 
     @property
     def uses_noise(self) -> bool:
-        return not NOISE_TERMS.isdisjoint(self.weights)
+        return any(declaration(term).on == "noise" for term in self.terms)
+
+    def weight(self, term: Regularizer) -> float:
+        chosen = getattr(self, term.weight_field) if term.weight_field else None
+        return term.weight if chosen is None else chosen
+
+    def imported(self) -> "Recipe":
+        """The recipe with the user's own terms imported, and labelled by their source."""
+        return replace(self, regularizer=imported(self.regularizer))
 
     def rate(self, peak: float, step: int, steps: int, epoch: int) -> float:
         """The learning rate at `step` of `steps`. One-cycle has the shape of torch's `OneCycleLR`."""
@@ -139,12 +151,30 @@ RECIPE_TYPES = get_type_hints(Recipe)
 
 
 def canonical(regularizer: str) -> str:
-    """One spelling for each combination: short names, in a fixed order."""
-    names = [name.strip().lower().replace("-", "_") for name in regularizer.split("+")]
+    """One spelling for each combination: short names in a fixed order, then the user's own."""
+    given = [name.strip() for name in regularizer.split("+")]
+    own = sorted(set(filter(_own.is_own, given)))
+    names = [name.lower().replace("-", "_") for name in given if name not in own]
     names = [_LONG_NAMES.get(name, name) for name in names]
     for name in names:
-        check_name("regularizer", name, ("none", *TERMS))
-    return "+".join(term for term in TERMS if term in names) or "none"
+        check_name("regularizer", name, ("none", *REGULARIZERS, "MODULE:FUNCTION"))
+    return "+".join([*(term for term in REGULARIZERS if term in names), *own]) or "none"
+
+
+def imported(regularizer: str) -> str:
+    """Import the user's own terms, and give them their labels."""
+    terms = [_own.label(term) if _own.is_own(term) else term for term in canonical(regularizer).split("+")]
+    for term in filter(_own.is_own, terms):
+        declaration(term)
+    return "+".join(terms)
+
+
+def declaration(term: str) -> Regularizer:
+    if term in REGULARIZERS:
+        return REGULARIZERS[term]
+    if not isinstance(declared := getattr(_own.function(term), "regularizer", None), Regularizer):
+        raise ValueError(f"{_own.unhashed(term)} is not marked as a regularizer: use @divlib.regularizers.define")
+    return declared
 
 
 def check_range(name: str, value: Any) -> None:

@@ -1,143 +1,111 @@
-"""The papers' claims, each a comparison between records, and the rule that judges them."""
+"""The claims that the book judges, the papers' and ours. Each is a comparison between rows."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-import numpy as np
-from scipy.special import stdtrit
-
-from divlib.study.papers.published import published
-from divlib.study.papers.rows import ARCHITECTURES, Row
-from divlib.study.records import Record
-
-MARGIN = 0.01  # "matches" means within this
-FEWEST_PAIRS = 3
-
-
-@dataclass(frozen=True)
-class Effect:
-    """A difference paired by seed, with its 95% t interval. `diverged` lists the seeds that gave no number."""
-
-    differences: tuple[float, ...]
-    diverged: tuple[int, ...] = ()
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.differences)) if self.differences else math.nan
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        pairs = len(self.differences)
-        if pairs < 2:
-            return math.nan, math.nan
-        half = float(stdtrit(pairs - 1, 0.975) * np.std(self.differences, ddof=1) / math.sqrt(pairs))
-        return self.mean - half, self.mean + half
+from divlib.study.papers.rows import Row
 
 
 @dataclass(frozen=True)
 class Claim:
-    """The effect is the sum of `metric` over the `first` rows minus that over the `second`."""
+    """The effect is the sum of `metric` over the `first` rows minus that over the `second`, divided by `count`.
+
+    Attributes:
+        experiment: the one whose table holds these rows.
+        published_as: the printed metric, where we measure another that may be what it means.
+        seen: how many `cpu` seeds had been looked at before their number was fixed.
+    """
 
     chapter: str
+    experiment: str
     text: str
     first: tuple[Row, ...]
     second: tuple[Row, ...]
     metric: str = "accuracy"
     severity: int = 5
     expect: Literal["higher", "lower", "equal"] = "higher"
+    count: int = 1
+    published_as: str | None = None
+    seen: int = 5
+    ours: bool = False
 
     @property
     def rows(self) -> tuple[Row, ...]:
         return self.first + self.second
 
-    def _signed(self, values: Sequence[float]) -> float:
-        return sum(values[: len(self.first)]) - sum(values[len(self.first) :])
 
-    def published_effect(self) -> float | None:
-        cells = [published(row, self.metric, self.severity) for row in self.rows]
-        return self._signed([cell["mean"] for cell in cells if cell]) if all(cells) else None
-
-    def effect(self, runs: Callable[[Row], Mapping[int, Record]]) -> Effect:
-        """`runs` gives a row's records by seed."""
-        records = [runs(row) for row in self.rows]
-        diverged = {seed for seeds in records for seed, record in seeds.items() if record.diverged}
-        paired = sorted(set.intersection(*map(set, records)) - diverged)
-        values = [self._signed([each[seed].value(self.metric, self.severity) for each in records]) for seed in paired]
-        return Effect(tuple(value for value in values if not math.isnan(value)), tuple(sorted(diverged)))
-
-    def verdict(self, effect: Effect) -> str:
-        if not effect.differences and not effect.diverged:
-            return "not run"
-        if effect.diverged or len(effect.differences) < FEWEST_PAIRS:
-            return "inconclusive"
-        low, high = effect.interval
-        supported, contradicted = {
-            "higher": (low > 0, high < 0),
-            "lower": (high < 0, low > 0),
-            "equal": (low >= -MARGIN and high <= MARGIN, low > MARGIN or high < -MARGIN),
-        }[self.expect]
-        return "supported" if supported else "contradicted" if contradicted else "inconclusive"
+def _each(chapter: str, text: str, first: str, second: str, **options: Any) -> list[Claim]:
+    """One claim for each of the first paper's ensembles."""
+    names = {"deep": "Deep Ensemble", "tree": "TreeNet", "batch": "BatchEnsemble"}
+    experiment = "why" if chapter == "why" else "table1"
+    claims = {
+        k: Claim(chapter, experiment, f"{text} ({name})", (Row(first, k),), (Row(second, k),), **options)
+        for k, name in names.items()
+    }
+    return [claim if kind == "tree" else replace(claim, seen=3) for kind, claim in claims.items()]
 
 
-def deciding_profile(effects: Mapping[str, Effect]) -> str | None:
-    """The largest profile with three pairs; failing that, the largest with any run. `smoke` never decides."""
-    sizes = {p: len(e.differences) + len(e.diverged) for p in ("paper", "gpu", "cpu") if (e := effects.get(p))}
-    return next((name for least in (FEWEST_PAIRS, 1) for name, size in sizes.items() if size >= least), None)
+def _tree(
+    chapter: str,
+    experiment: str,
+    text: str,
+    first: str = "sd",
+    second: str = "none",
+    dataset: str = "cifar10",
+    **options: Any,
+) -> Claim:
+    rows = (Row(first, dataset=dataset),), (Row(second, dataset=dataset),)
+    return Claim(chapter, experiment, f"{text} (TreeNet)", *rows, **options)
 
 
-_SD, _NONE, _ADP = (Row("sd"),), (Row("none"),), (Row("adp"),)
-_TWO_RESNETS = (Row("fdl", "resnet20", members=2),)
+def _mnist(*widths: int) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
+    pairs = tuple(Row("fdl", "fdl", "mnist", 2, "convnet", filters=filters) for filters in widths)
+    return pairs, tuple(replace(row, method="single", members=1) for row in pairs)
 
-CLAIMS = (
-    *(
-        Claim("shift", f"SD beats independent training ({name})", (Row("sd", key),), (Row("none", key),))
-        for key, name in ARCHITECTURES.items()
-    ),
-    Claim("shift", "SD matches independent training on clean data (TreeNet)", _SD, _NONE, severity=0, expect="equal"),
-    Claim("shift", "SD beats independent training on NLL (TreeNet)", _SD, _NONE, "nll_scaled", expect="lower"),
-    Claim("ood", "SD beats independent training on OOD AUROC (TreeNet)", _SD, _NONE, "auroc", severity=0),
-    Claim("regularizers", "ADP beats independent training on ECE (TreeNet)", _ADP, _NONE, "ece_scaled", expect="lower"),
-    Claim("regularizers", "SD beats ADP (TreeNet)", _SD, _ADP),
-    Claim(
-        "architectures",
-        "SD gains more NLL on the BatchEnsemble than on the Deep Ensemble",
-        (Row("sd", "batch"), Row("none", "deep")),
-        (Row("none", "batch"), Row("sd", "deep")),
-        "nll_scaled",
-        expect="lower",
-    ),
-    Claim("architectures", "A TreeNet with SD beats an independent Deep Ensemble", _SD, (Row("none", "deep"),)),
-    Claim("architectures", "A TreeNet of 2 with SD beats an independent TreeNet of 5", (Row("sd", members=2),), _NONE),
-    Claim("ablations", "SD+ADP beats SD (TreeNet)", (Row("sd+adp"),), _SD),
-    Claim("ablations", "SD-χ² matches SD (TreeNet)", (Row("sd_chi2"),), _SD, expect="equal"),
-    Claim("ablations", "SD beats its warm-up alone (TreeNet)", _SD, (Row("ortho_ood"),)),
-    Claim("ablations", "Uniform noise beats Tiny ImageNet as noise (TreeNet)", _SD, (Row("sd_imagenet"),)),
-    Claim(
-        "fdl",
-        "Two FDL ResNets beat one, on clean data",
-        _TWO_RESNETS,
-        (Row("single", "resnet20", members=1),),
-        severity=0,
-    ),
-    Claim(
-        "fdl",
-        "Two FDL nets of 16 filters beat one of 32, on clean MNIST",
-        (Row("fdl", "convnet", "mnist", 2, "filters32"),),
-        (Row("single", "convnet", "mnist", 1, "filters32"),),
-        severity=0,
-    ),
-    *(
-        Claim("why", f"Ours: SD beats the noise-only control ({name})", (Row("sd", key),), (Row("noise_only", key),))
-        for key, name in ARCHITECTURES.items()
-    ),
-    Claim(
-        "fdl",
-        "Ours: two FDL ResNets beat their control, on clean data",
-        _TWO_RESNETS,
-        (Row("fdl_control", "resnet20", members=2),),
-        severity=0,
-    ),
+
+_SD, _ADP = "SD beats independent training", "ADP beats independent training"
+_NLL: dict[str, Any] = {"metric": "nll_scaled", "expect": "lower"}
+_ECE: dict[str, Any] = {"metric": "ece_scaled", "expect": "lower"}
+_CLEAN_T: dict[str, Any] = {"metric": "ece_clean_t", "expect": "lower", "published_as": "ece_scaled"}
+_OWN_SIZE: dict[str, Any] = {"metric": "auroc/confidence/tinyimagenet64", "published_as": "auroc", "severity": 0}
+_FDL: dict[str, Any] = {"severity": 0, "seen": 3}
+_TWO_RESNETS, _ONE_RESNET, _CONTROL = (
+    (Row(m, "fdl", members=n),) for m, n in (("fdl", 2), ("single", 1), ("fdl_control", 2))
 )
+
+# fmt: off
+CLAIMS = (
+    *_each("shift", _SD, "sd", "none"),
+    _tree("shift", "table1", "SD matches independent training on clean data", severity=0, expect="equal"),
+    _tree("shift", "table6", f"{_SD} on NLL", **_NLL),
+    _tree("shift", "table1", f"{_SD} on ECE", **_ECE),
+    _tree("shift", "readings", f"{_SD} on ECE at the clean temperature", **_CLEAN_T),
+    _tree("shift", "readings", f"{_ADP} on ECE at the clean temperature", "adp", **_CLEAN_T),
+    _tree("shift", "table8", f"{_SD} on CIFAR-100", dataset="cifar100", seen=1),
+    _tree("shift", "table7", "SD matches independent training on SVHN", dataset="svhn", expect="equal", seen=1),
+    _tree("ood", "table2", f"{_SD} on OOD AUROC", metric="auroc", severity=0),
+    _tree("ood", "readings", f"{_SD} on OOD AUROC at 64 pixels", **_OWN_SIZE),
+    _tree("regularizers", "fig5", f"{_ADP} on ECE", "adp", **_ECE),
+    _tree("regularizers", "fig5", "SD beats ADP", "sd", "adp"),
+    _tree("regularizers", "fig6", "SD's members disagree more than independent ones", metric="disagreement"),
+    Claim("architectures", "table11", "SD gains more NLL on the BatchEnsemble than on the Deep Ensemble",
+          (Row("sd", "batch"), Row("none", "deep")), (Row("none", "batch"), Row("sd", "deep")), seen=3, **_NLL),
+    Claim("architectures", "cost", "A TreeNet with SD beats an independent Deep Ensemble",
+          (Row("sd"),), (Row("none", "deep"),), seen=3),
+    Claim("architectures", "table10", "A TreeNet of 2 with SD beats an independent TreeNet of 5",
+          (Row("sd", members=2),), (Row("none"),)),
+    _tree("ablations", "table3", "SD+ADP beats SD", "sd+adp", "sd"),
+    _tree("ablations", "table3", "SD-χ² matches SD", "sd_chi2", "sd", expect="equal"),
+    _tree("ablations", "table3", "SD beats its warm-up alone", "sd", "ortho_ood"),
+    _tree("ablations", "table3", "Uniform noise beats Tiny ImageNet as noise", "sd", "sd_imagenet"),
+    Claim("fdl", "fdl2", "Two FDL ResNets beat one, on clean data", _TWO_RESNETS, _ONE_RESNET, **_FDL),
+    Claim("fdl", "fdl1", "Two FDL nets of 16 filters beat one of 32, on clean MNIST", *_mnist(32), **_FDL),
+    Claim("fdl", "fdl1", "Two half-sized FDL nets beat one on clean MNIST, over the eight widths",
+          *_mnist(2, 4, 8, 16, 32, 64, 128, 256), count=8, severity=0, seen=1),
+    *_each("why", "The noise-only control beats independent training", "noise_only", "none", ours=True),
+    *_each("why", "SD beats the noise-only control", "sd", "noise_only", ours=True),
+    Claim("fdl", "fdl2", "Two FDL ResNets beat their control, on clean data", _TWO_RESNETS, _CONTROL,
+          ours=True, **_FDL),
+)
+# fmt: on
 CLAIMED_ROWS = tuple(dict.fromkeys(row for claim in CLAIMS for row in claim.rows))

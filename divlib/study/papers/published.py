@@ -10,26 +10,25 @@ from divlib.study.papers.rows import Row
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel carries the book's sources and data inside the package; in a checkout they lie beside it.
-SOURCES = _PACKAGE / "_sources" if (_PACKAGE / "_sources").is_dir() else _PACKAGE.parent
+BOOK_ROOT = _PACKAGE / "_sources" if (_PACKAGE / "_sources").is_dir() else _PACKAGE.parent
 
 
 @cache
 def _read(name: str) -> pd.DataFrame:
-    return pd.read_csv(SOURCES / "data" / "published" / f"{name}.csv")
+    return pd.read_csv(BOOK_ROOT / "data" / "published" / f"{name}.csv")
 
 
 @cache
-def _cells() -> dict[tuple[Row, str, int], dict[int, dict[str, Any]]]:
-    cells: dict[tuple[Row, str, int], dict[int, dict[str, Any]]] = {}
+def _cells() -> dict[tuple[Any, ...], dict[int, dict[str, Any]]]:
+    cells: dict[tuple[Any, ...], dict[int, Any]] = {}
     for cell in pd.concat([_read("mehrtens"), _read("fdl")]).fillna({"variant": ""}).to_dict("records"):
-        row = Row(cell["method"], cell["architecture"], cell["dataset"], cell["members"], cell["variant"])
-        cells.setdefault((row, cell["metric"], cell["severity"]), {})[cell["table"]] = dict(cell)  # type: ignore[arg-type]
+        cells.setdefault(tuple(cell[key] for key in (*Row().cells(), "metric", "severity")), {})[cell["table"]] = cell
     return cells
 
 
 def published(row: Row, metric: str, severity: int, table: int | None = None) -> dict[str, Any] | None:
     """A cell's `mean`, `std`, `status` and `table`. Tables disagree in places: `table` goes first, then Table 6."""
-    tables = _cells().get((row, metric, severity), {})
+    tables = _cells().get((*row.cells().values(), metric, severity), {})
     return next((tables[number] for number in (table, 6, *tables) if number in tables), None)
 
 

@@ -1,20 +1,23 @@
 """What a user asked for: a profile, and changes to the experiments' rows, seeds and specs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, starmap, zip_longest
 from typing import Any
 
 from divlib._names import check_name
 from divlib._values import coerce
-from divlib.spec import CLASSES, Spec, typed
-from divlib.study.papers.claims import CLAIMED_ROWS
-from divlib.study.papers.experiments import EXPERIMENTS, get_experiment
-from divlib.study.papers.profiles import get_profile
-from divlib.study.papers.rows import ARCHITECTURES, FDL_METHODS, NETWORKS, Row, method_key
+from divlib.datasets import BUILTIN
+from divlib.spec import Spec, named, typed
+from divlib.study.papers.experiments import get_experiment
+from divlib.study.papers.methods import coherent, get_method, method_key
+from divlib.study.papers.profiles import PROFILES, get_profile
+from divlib.study.papers.rows import COMPARED, NETWORKS, Row
+from divlib.study.papers.scaling import scaled
 
-MOST_SEEDS = 5
 # The fields of a spec that pick rows or seeds, and so may be given as lists.
 AXES: dict[str, Any] = {"dataset": str, "architecture": str, "regularizer": str, "members": int, "seed": int}
+_FDL_NETWORKS = [name for name in NETWORKS if name != "resnet44"]  # `architecture` picks among these for FDL's rows
 
 
 @dataclass(frozen=True)
@@ -28,22 +31,24 @@ class Selection:
     @classmethod
     def of(cls, profile: str, settings: dict[str, Any]) -> "Selection":
         """From FIELD=VALUE pairs as people type them."""
-        get_profile(profile)
+        stand_in = get_profile(profile).dataset
         axes = {name: coerce(name, settings[name], list[kind]) for name, kind in AXES.items() if name in settings}  # type: ignore[valid-type]
         for name in ("members", "seed"):
             for value in axes.get(name, []):
                 typed({name: value})
         for name in axes.get("architecture", []):
-            check_name("architecture", name, ARCHITECTURES | NETWORKS)
+            check_name("architecture", name, [*COMPARED, *_FDL_NETWORKS])
         for name in axes.get("dataset", []):
             if "/" not in name and "\\" not in name:
-                check_name("data set (a path needs a slash)", name, CLASSES)
-        if profile == "smoke" and axes.get("dataset", ["digits"]) != ["digits"]:
-            raise ValueError("the smoke profile always trains on digits: choose another profile to change the data set")
+                check_name("data set (a path needs a slash)", name, BUILTIN)
+        if stand_in and axes.get("dataset", [stand_in]) != [stand_in]:
+            raise ValueError(
+                f"the {profile} profile always trains on {stand_in}: choose another to change the data set"
+            )
         if "regularizer" in axes:
             axes["regularizer"] = [method_key(name) for name in axes["regularizer"]]
         axes = {name: list(dict.fromkeys(values)) for name, values in axes.items()}
-        return cls(profile, axes, typed({name: value for name, value in settings.items() if name not in AXES}))
+        return cls(profile, axes, named(typed({name: value for name, value in settings.items() if name not in AXES})))
 
     def rows(self, experiment: str) -> list[Row]:
         rows = get_experiment(experiment).rows
@@ -53,53 +58,47 @@ class Selection:
     def _chosen(self, rows: list[Row], fdl: bool) -> list[Row]:
         for name, values in self.axes.items():
             if name == "architecture":
-                values = [value for value in values if (value in NETWORKS) == fdl]
+                name, values = "network" if fdl else name, [value for value in values if (value in NETWORKS) == fdl]
             if name == "regularizer":
-                name, values = "method", [value for value in values if (value in FDL_METHODS) == fdl]
-            if name != "seed":
+                name, values = "method", [key for key in values if ("fdl" in get_method(key).architectures) == fdl]
+            if name != "seed" and rows:
                 rows = _along(rows, name, values)
-        return [row for row in rows if _coherent(row)]
+        return list(filter(coherent, rows))
 
     def seeds(self, row: Row) -> Sequence[int]:
-        """The seeds to run: five for a TreeNet that a claim needs, three for its other rows and at `paper`."""
-        if "seed" in self.axes:
-            return self.axes["seed"]
-        if row in CLAIMED_ROWS and self.profile != "smoke":
-            return range(MOST_SEEDS if row.architecture == "tree" else 3)
-        return range(3 if self.profile == "paper" else 1)
+        """The user's own regularizer gets three, for an interval, if independent training has as many."""
+        profile, own = PROFILES[self.profile], get_method(row.method).own
+        count = profile.seeds.get(replace(row, method="none") if own else row, profile.least_seeds)
+        return self.axes.get("seed", range(min(count, 3) if own else count))
 
-    def spec(self, row: Row, seed: int) -> Spec:
-        return get_profile(self.profile).spec(row, seed, self.overrides)
+    def spec(self, row: Row, seed: int = 0) -> Spec:
+        return scaled(row, PROFILES[self.profile], seed, self.overrides)
 
     def specs(self, experiments: Iterable[str] = ()) -> list[Spec]:
-        """Every run once. Within an experiment, each row gets its first seed before any gets its second."""
+        """Every run once, in the order in which to make them."""
+        names = experiments or PROFILES[self.profile].experiments
+        runs = dict.fromkeys(run for name in names for run in self._runs(name))
         specs: dict[str, Spec] = {}
-        for name in experiments or EXPERIMENTS:
-            runs = [(turn, row, seed) for row in self.rows(name) for turn, seed in enumerate(self.seeds(row))]
-            for _, row, seed in sorted(runs, key=lambda run: run[0]):
-                spec = self.spec(row, seed)
-                specs.setdefault(spec.id, spec)
+        for spec in starmap(self.spec, runs):
+            specs.setdefault(spec.id, spec)
         return list(specs.values())
+
+    def _runs(self, experiment: str) -> Iterator[tuple[Row, int]]:
+        """Whole comparisons first. Within one, each row gets its first seed before any gets its second."""
+        rows = self.rows(experiment)
+        for comparison, most in (*get_experiment(experiment).first, (rows, None)):
+            seeds = [[(row, seed) for seed in self.seeds(row)[:most]] for row in comparison if row in rows]
+            yield from filter(None, chain.from_iterable(zip_longest(*seeds)))
 
 
 def _along(rows: list[Row], axis: str, values: list[Any]) -> list[Row]:
-    present = [getattr(row, axis) for row in rows]
-    if not rows:
-        return []
-    template = next((getattr(row, axis) for row in rows if row.method != "single"), present[0])
-    added = [value for value in values if value not in present]
+    """Keep the rows that have one of `values`. For a value that none has, copy the rows of the first value."""
+    present = {getattr(row, axis) for row in rows}
+    template = getattr(next((row for row in rows if row.method != "single"), rows[0]), axis)
     chosen = []
-    for row, value in zip(rows, present, strict=True):
-        chosen += [row] if value in values else []
-        chosen += [replace(row, **{axis: new}) for new in added if value == template]
+    for row in rows:
+        if getattr(row, axis) in values:
+            chosen.append(row)
+        if getattr(row, axis) == template:
+            chosen += [replace(row, **{axis: value}) for value in values if value not in present]
     return list(dict.fromkeys(chosen))
-
-
-def _coherent(row: Row) -> bool:
-    if row.variant.startswith("split") and row.architecture != "tree":
-        return False
-    if row.variant.startswith("filters") and row.architecture != "convnet":
-        return False
-    if row.method == "split_batch":
-        return row.architecture == "batch"
-    return not row.is_fdl or (row.method == "single") == (row.members == 1)

@@ -4,15 +4,18 @@ import filecmp
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from divlib.spec import Spec
+from divlib.study.papers.profiles import MOST_SEEDS, PROFILES
 from divlib.study.papers.rows import Row
-from divlib.study.papers.selection import MOST_SEEDS, Selection
-from divlib.study.records import SHIPPED, Record, Store
+from divlib.study.papers.selection import Selection
+from divlib.study.records.record import Record
+from divlib.study.records.store import SHIPPED, Store
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,14 @@ class Results:
             self._records[row] = {seed: record for seed, record in found.items() if record}
         return self._records[row]
 
+    def plans(self, row: Row) -> bool:
+        """Whether the profile's own experiments have this row, so that a missing run is worth showing."""
+        return row in self._planned
+
+    @cached_property
+    def _planned(self) -> set[Row]:
+        return {row for name in PROFILES[self.selection.profile].experiments for row in self.selection.rows(name)}
+
     def usual_setup(self, rows: list[Row]) -> str | None:
         """The setup on which the most of these rows have a run."""
         counts = Counter(setup for row in rows for setup in sorted({run.setup for run in self.runs(row).values()}))
@@ -61,16 +72,13 @@ class Results:
 def _as_run(row: Row, record: Record) -> dict[str, Any]:
     """A row's fields, naming the data and the network that the profile put in place of the paper's."""
     spec = record.content["spec"]
-    return asdict(row) | {
-        "dataset": spec["dataset"],
-        "architecture": spec["backbone"] if row.is_fdl else row.architecture,
-    }
+    return asdict(row) | {"dataset": spec["dataset"], "backbone": spec["backbone"]}
 
 
 def sources(selection: Selection, root: Path, fresh: bool) -> Iterator[Results]:
     """The chosen profile first, then each other real profile that has records."""
-    others = [] if selection.profile == "smoke" else [p for p in ("cpu", "gpu", "paper") if p != selection.profile]
-    for profile in (selection.profile, *others):
+    others = [name for name, profile in PROFILES.items() if profile.decides and name != selection.profile]
+    for profile in (selection.profile, *others) if PROFILES[selection.profile].decides else [selection.profile]:
         own = {path.name for path in (root / profile).glob("*.json")}
         shipped = set() if fresh else {path.name for path in (SHIPPED / profile).glob("*.json")}
         chosen = replace(selection, profile=profile)

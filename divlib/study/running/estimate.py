@@ -2,25 +2,17 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import torch
 from torch import Tensor, nn
 
-from divlib.spec import CLASSES, Spec
+from divlib.datasets.builtin import BUILTIN, Builtin
+from divlib.spec import Spec
 from divlib.training import Recipe, Speed, fit
 from divlib.training.speed import one_thread
 
-# Training images in full and reduced, test images, and their shape. A user's data is taken to be like CIFAR-10.
-_SIZES = {
-    "cifar10": (50_000, 50_000, 10_000, (3, 32, 32)),
-    "cifar100": (50_000, 20_000, 10_000, (3, 32, 32)),
-    "svhn": (73_257, 15_999, 10_000, (3, 32, 32)),
-    "mnist": (60_000, 60_000, 10_000, (1, 28, 28)),
-    "tinyimagenet": (100_000, 2_000, 10_000, (3, 64, 64)),
-    "digits": (1_297, 1_297, 500, (1, 8, 8)),
-    "imagenet": (1_281_167, 1_281_167, 50_000, (3, 224, 224)),
-}
 _PER_OUTPUT = 300  # normalising and activating one value takes about as long as this many multiply-adds
 
 
@@ -34,14 +26,14 @@ def seconds(specs: Sequence[Spec], speed: Speed) -> float:
         return sum(map(_work, specs)) * _seconds_per_image(probe, speed) / _per_image(_network(probe))
 
 
-def duration(seconds: float) -> str:
-    if seconds < 5400:
-        return f"{max(round(seconds / 60), 1)} min"
-    return f"{round(seconds / 3600)} h" if seconds < 72 * 3600 else f"{round(seconds / 86400)} days"
+def _like(spec: Spec) -> Builtin:
+    """A user's data is taken to be like CIFAR-10."""
+    imagenet = replace(BUILTIN["cifar10"], shape=(3, 224, 224), full=(1_281_167, 50_000), reduced=(1_281_167, 50_000))
+    return (BUILTIN | {"imagenet": imagenet}).get(spec.dataset, BUILTIN["cifar10"])
 
 
 def _work(spec: Spec) -> float:
-    full, reduced, test, _ = _SIZES.get(spec.dataset, _SIZES["cifar10"])
+    train, test = getattr(_like(spec), spec.subset)
     recipe, passes = spec.recipe, float(spec.recipe.epochs)
     if spec.architecture == "fdl":
         passes = recipe.pretrain_epochs + passes * (1 if spec.members == 1 else 2.3 + 2 / spec.members)
@@ -50,8 +42,8 @@ def _work(spec: Spec) -> float:
     elif recipe.uses_noise:
         passes *= 1 + (recipe.ortho_init or 1) * (recipe.noise_batch or recipe.batch_size) / recipe.batch_size
         passes *= 1.7 if recipe.noise_source == "adversarial" else 1
-    scored = test * {"none": 2, "sliced": 7, "full": 97}[spec.shift]
-    return _per_image(_network(spec)) * (passes * (full if spec.subset == "full" else reduced) + scored / 4)
+    scored = test * {"none": 4, "sliced": 14, "full": 120}[spec.shift]
+    return _per_image(_network(spec)) * (passes * train + scored / 4)
 
 
 def _network(spec: Spec) -> Spec:
@@ -61,8 +53,8 @@ def _network(spec: Spec) -> Spec:
 
 @cache
 def _per_image(spec: Spec) -> float:
-    shape = _SIZES.get(spec.dataset, _SIZES["cifar10"])[3]
-    model, counts = spec.build(CLASSES.get(spec.dataset, 10), shape).eval(), []
+    shape = _like(spec).shape
+    model, counts = spec.build(_like(spec).classes, shape).eval(), []
     model.batched = spec.architecture == "batch"
 
     def count(layer: nn.Module, inputs: object, output: Tensor) -> None:
@@ -76,7 +68,7 @@ def _per_image(spec: Spec) -> float:
 
 
 def _seconds_per_image(spec: Spec, speed: Speed, warm_up: int = 5, timed: int = 5) -> float:
-    shape, size = _SIZES.get(spec.dataset, _SIZES["cifar10"])[3], spec.recipe.batch_size
+    shape, size = _like(spec).shape, spec.recipe.batch_size
     images = torch.randint(256, (size * (warm_up + timed), *shape), dtype=torch.uint8, generator=torch.Generator())
     data, stamps = (images, torch.arange(len(images)) % 2), []
 
@@ -86,7 +78,7 @@ def _seconds_per_image(spec: Spec, speed: Speed, warm_up: int = 5, timed: int = 
         stamps.append(time.perf_counter())
 
     fit(
-        spec.build(CLASSES.get(spec.dataset, 10), shape),
+        spec.build(_like(spec).classes, shape),
         data,
         Recipe(epochs=1, batch_size=size),
         speed=speed,

@@ -1,6 +1,7 @@
 """From a spec to its record."""
 
 import hashlib
+import re
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,14 +12,23 @@ from filelock import FileLock
 from torch import Tensor
 
 from divlib._files import data_folder
-from divlib.datasets import Dataset, content_order, fingerprint, load_dataset, load_official_corruption, load_unlabelled
+from divlib.datasets import (
+    BUILTIN,
+    Dataset,
+    content_order,
+    fingerprint,
+    load_dataset,
+    load_official_corruption,
+    load_unlabelled,
+)
 from divlib.datasets.splits import content_digests
 from divlib.evaluation.probes import BAND_IMAGES, by_band, remeasured
 from divlib.evaluation.scores import score
 from divlib.evaluation.shifted import Shifted
 from divlib.models import Ensemble, load, save
-from divlib.spec import CLASSES, Spec, load_images
-from divlib.study.records import FORMAT, Record, Store
+from divlib.spec import Spec, load_images, named
+from divlib.study.records import FORMAT, TABLES, Record, Store
+from divlib.study.records.store import readable
 from divlib.study.running.environment import environment
 from divlib.training import Diverged, Speed, fit
 from divlib.training.speed import one_thread
@@ -42,6 +52,7 @@ def run(
     the kept weights are scored again.
     """
     store.check_writable()
+    named(spec.fields())  # a worker is a new process; its spec comes from the user's call, never from a file
     store.folder.mkdir(parents=True, exist_ok=True)
     speed, path = (speed or Speed()).resolved(), store.own(spec)
     with FileLock(store.folder / f".{spec.id}.lock", timeout=-1 if wait else 0), one_thread():
@@ -49,7 +60,9 @@ def run(
             leftover.unlink()
         if reevaluate:
             _score_again(spec, store, speed, progress).write(path)
-        elif not path.exists():
+        elif not (path.exists() and readable(path)):
+            if path.exists():
+                path.replace(path.with_suffix(".unreadable"))
             _train(spec, store, speed, progress).write(path)
         store.own(spec, ".checkpoint").unlink(missing_ok=True)
     return Record.read(path)
@@ -58,13 +71,13 @@ def run(
 def load_data(spec: Spec) -> tuple[Dataset, dict[str, Tensor], Tensor | None]:
     """The data set, its OOD sets, and the pool of noise images if the recipe draws from one."""
     source = data_folder() / "imagenet" if spec.dataset == "imagenet" else spec.dataset
-    if spec.dataset in CLASSES:
+    if spec.dataset in BUILTIN:
         data = load_dataset(source, subset=spec.subset)
         names = ["photos"] if spec.dataset == "digits" else [n for n in ("tinyimagenet", "svhn") if n != spec.dataset]
     else:
         data, names = load_images(source, spec.backbone, size=spec.size), []
     ood = {name: load_unlabelled(name, data.shape, subset=spec.subset) for name in names}
-    if "tinyimagenet" in ood and spec.backbone.startswith(("resnet", "vgg")):  # these take images of any size
+    if "tinyimagenet" in ood and re.fullmatch(r"(resnet|vgg)\d+", spec.backbone):  # these take images of any size
         ood["tinyimagenet64"] = load_unlabelled("tinyimagenet", (data.shape[0], 64, 64), subset=spec.subset)
     return data, ood, spec.noise_pool(data.shape)
 
@@ -76,7 +89,8 @@ def _train(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record
     model = spec.build(len(data.classes), data.shape)
     model.classes = data.classes
     checkpoint, report = store.own(spec, ".checkpoint"), partial(progress, "training")
-    curve, scores, scoring = pd.DataFrame(), {"severity": {}, "corruptions": {}, "ood": {}}, 0.0  # type: ignore[var-annotated]
+    curve, scoring = pd.DataFrame(), 0.0
+    scores: dict[str, Any] = {name: {} for name in TABLES}
     try:
         curve = fit(model, data.train, spec.recipe, checkpoint=checkpoint, noise=pool, speed=speed, progress=report)
         save(model, store.own(spec, ".safetensors"))
@@ -108,7 +122,8 @@ def _score_again(spec: Spec, store: Store, speed: Speed, progress: Progress) -> 
     identity = _identify(data, ood, pool) | {
         key: before["data"][key] for key in ("train", "noise") if key in before["data"]
     }
-    scores = _score(spec, load(store.own(spec, ".safetensors")).to(speed.device), data, ood, progress)
+    model = load(store.own(spec, ".safetensors"), spec.own_network(len(data.classes), data.shape))
+    scores = _score(spec, model.to(speed.device), data, ood, progress)
     return Record(before | scores | {"data": identity, "reevaluated": environment(speed)})
 
 

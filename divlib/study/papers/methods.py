@@ -1,0 +1,83 @@
+"""The ways of training that the tables compare."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from divlib import _own
+from divlib._names import check_name
+from divlib.regularizers import REGULARIZERS
+from divlib.study.papers.rows import COMPARED, Row
+from divlib.training.recipe import imported
+
+
+@dataclass(frozen=True)
+class Method:
+    """`fields` of the spec define it, and `factors` multiply the profile's. A `warm_up` is OrthoInit."""
+
+    label: str
+    fields: dict[str, Any] = field(default_factory=dict)
+    factors: dict[str, int] = field(default_factory=dict)
+    architectures: tuple[str, ...] = COMPARED
+    warm_up: bool = False
+
+    @property
+    def own(self) -> bool:
+        return any(map(_own.is_own, self.fields.get("regularizer", "").split("+")))
+
+
+def _of(regularizer: str, label: str, **fields: Any) -> Method:
+    return Method(label, {"regularizer": regularizer, **fields})
+
+
+def _fdl(label: str, factors: dict[str, int] | None = None, **fields: Any) -> Method:
+    return Method(label, fields, factors or {}, architectures=("fdl",))
+
+
+METHODS = {
+    "none": Method("independent"),
+    **{name: _of(name, regularizer.label) for name, regularizer in REGULARIZERS.items()},
+    "ortho_ood": Method("OrthoInit, OOD", {"regularizer": "sd"}, warm_up=True),
+    "ortho_id_ood": Method("OrthoInit, ID+OOD", {"regularizer": "sd+adp"}, warm_up=True),
+    "sd_512": _of("sd", "SD, noise batch 512", noise_batch=512),
+    "sd+adp": _of("sd+adp", "SD+ADP"),
+    "sd_adversarial": _of("sd", "SD, adversarial", noise_source="adversarial"),
+    "sd_imagenet": _of("sd", "SD, Tiny ImageNet", noise_source="images"),
+    **{f"sd_0{weight}": _of("sd", f"SD, λ = {weight}", lambda_sd=float(weight)) for weight in (".05", ".1", ".15")},
+    **{f"sd_{mode}": _of("sd", f"SD, {mode}", noise_mode=mode) for mode in ("separate", "untracked", "frozen")},
+    "adp_swapped": _of("adp", "ADP, α and β swapped", adp_alpha=0.5, adp_beta=0.125),
+    "adp_averaged": _of("adp", "ADP, averaged", lambda_adp=1),
+    "nc_0.1": _of("nc", "Neg. Corr., λ = .1", lambda_nc=0.1),
+    "none_2x": Method("independent, twice the epochs", factors={"epochs": 2}),
+    "split_batch": Method("independent, split batch", {"split_batch": True}, architectures=("batch",)),
+    "single": _fdl("one network"),
+    "fdl": _fdl("FDL"),
+    "fdl_control": _fdl("control", fdl_weight=0),
+    **{f"fdl_{times}x": _fdl(f"FDL, {times} times the rate", {"fdl_lr": times}) for times in (10, 100)},
+    "fdl_slow_head": _fdl("FDL, head at .01", head_lr=0.01),
+}
+
+
+def method_key(name: str) -> str:
+    """A key of METHODS, or any other combination of regularizers. The user's own are imported."""
+    if name in METHODS:
+        return name
+    try:
+        return imported(name)
+    except ValueError:
+        if "+" not in name and ":" not in name:
+            check_name("regularizer", name, METHODS)
+        raise
+
+
+def get_method(key: str) -> Method:
+    return METHODS.get(key) or _of(key, "+".join(map(_own.unhashed, key.split("+"))))
+
+
+def coherent(row: Row) -> bool:
+    """Whether there can be such a run."""
+    return (
+        row.architecture in get_method(row.method).architectures
+        and (row.split is None or row.architecture == "tree")
+        and (row.filters is None or row.network == "convnet")
+        and (not row.is_fdl or (row.method == "single") == (row.members == 1))
+    )

@@ -1,0 +1,120 @@
+"""The rule that turns records into verdicts."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from divlib.study.papers.claims import Claim
+from divlib.study.papers.profiles import PROFILES
+from divlib.study.papers.published import published
+from divlib.study.papers.rows import Row
+from divlib.study.records.record import Record
+
+MARGIN = 0.01  # "matches" means within this
+FEWEST_PAIRS = 3
+ALPHA = 0.05
+Runs: TypeAlias = Callable[[Row], Mapping[int, Record]]  # a row's records, by seed
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The two sides of a comparison at one seed, and the ids of the records behind each."""
+
+    seed: int
+    first: float
+    second: float
+    first_ids: tuple[str, ...] = ()
+    second_ids: tuple[str, ...] = ()
+
+    @property
+    def difference(self) -> float:
+        return self.first - self.second
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A difference paired by seed, with its 95% t interval. `diverged` lists the seeds that gave no number."""
+
+    pairs: tuple[Pair, ...] = ()
+    diverged: tuple[int, ...] = ()
+
+    @classmethod
+    def of(
+        cls, runs: Runs, first: Sequence[Row], second: Sequence[Row], metric: str, severity: int, count: int = 1
+    ) -> "Effect":
+        """The sum of `metric` over the `first` rows minus that over the `second`, divided by `count`."""
+        records = [runs(row) for row in (*first, *second)]
+        diverged = {seed for seeds in records for seed, record in seeds.items() if record.diverged}
+        pairs = []
+        for seed in sorted(set.intersection(*map(set, records)) - diverged):
+            sides = [[runs(row)[seed] for row in rows] for rows in (first, second)]
+            left, right = (sum(record.value(metric, severity) for record in side) / count for side in sides)
+            pairs.append(Pair(seed, left, right, *(tuple(record.id for record in side) for side in sides)))
+        return cls(tuple(pair for pair in pairs if not math.isnan(pair.difference)), tuple(sorted(diverged)))
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean([pair.difference for pair in self.pairs])) if self.pairs else math.nan
+
+    @property
+    def error(self) -> float:
+        count = len(self.pairs)
+        return float(np.std([pair.difference for pair in self.pairs], ddof=1) / count**0.5) if count > 1 else math.nan
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        half = float(stdtrit(len(self.pairs) - 1, 1 - ALPHA / 2)) * self.error
+        return self.mean - half, self.mean + half
+
+    @property
+    def enough(self) -> bool:
+        return len(self.pairs) >= FEWEST_PAIRS and not self.diverged
+
+    def from_seed(self, first: int) -> "Effect":
+        return Effect(tuple(pair for pair in self.pairs if pair.seed >= first))
+
+    def verdict(self, expect: str) -> str:
+        if not self.enough:
+            return "inconclusive" if self.pairs or self.diverged else "not run"
+        low, high = self.interval
+        supported, contradicted = {
+            "higher": (low > 0, high < 0),
+            "lower": (high < 0, low > 0),
+            "equal": (low >= -MARGIN and high <= MARGIN, low > MARGIN or high < -MARGIN),
+        }[expect]
+        return "supported" if supported else "contradicted" if contradicted else "inconclusive"
+
+    def p_value(self, expect: str) -> float:
+        """The smallest α at which the 1 − α interval would give a verdict."""
+        distance = abs(abs(self.mean) - (MARGIN if expect == "equal" else 0))
+        if not (self.enough and distance):
+            return 1.0
+        return float(2 * stdtr(len(self.pairs) - 1, -distance / self.error)) if self.error else 0.0
+
+
+def effect_of(claim: Claim, runs: Runs) -> Effect:
+    return Effect.of(runs, claim.first, claim.second, claim.metric, claim.severity, claim.count)
+
+
+def published_effect(claim: Claim) -> float | None:
+    cells = [published(row, claim.published_as or claim.metric, claim.severity) for row in claim.rows]
+    means = [cell["mean"] for cell in cells if cell]
+    return (sum(means[: len(claim.first)]) - sum(means[len(claim.first) :])) / claim.count if all(cells) else None
+
+
+def deciding_profile(effects: Mapping[str, Effect]) -> str | None:
+    """The largest profile with three pairs; failing that, the largest with any."""
+    names = [name for name in reversed(PROFILES) if PROFILES[name].decides and name in effects]
+    sizes = {name: len(effects[name].pairs) + len(effects[name].diverged) for name in names}
+    return next((name for least in (FEWEST_PAIRS, 1) for name, size in sizes.items() if size >= least), None)
+
+
+def holm(p_values: Sequence[float]) -> list[bool]:
+    """Which of them survive Holm's correction."""
+    order = np.argsort(p_values)
+    survives = np.logical_and.accumulate(np.take(p_values, order) <= ALPHA / np.arange(len(order), 0, -1))
+    return survives[np.argsort(order)].tolist()
