@@ -1,7 +1,6 @@
 """The measurements. Each runs in a new process, since allocator settings and peak memory belong to the process."""
 
 import os
-import resource
 import sys
 import tempfile
 import time
@@ -28,17 +27,21 @@ def prepare(threads: int, tuned: bool) -> None:
         tune_process()
 
 
-def train(contender: str, device: str, options: dict[str, Any]) -> float:
+def _steps(device: str, fast: bool) -> tuple[Split, int, int]:
+    """The images, the steps that warm up, and the steps that are timed."""
+    warm_up, timed = (2, 4) if device == "cpu" else (10, 200 if fast else 40)
+    return divlib.load_dataset("cifar10").train[: (warm_up + timed) * BATCH], warm_up, timed
+
+
+def train_peer(kind: str, device: str) -> float:
+    data, warm_up, timed = _steps(device, fast=False)
+    return MEMBERS * BATCH * timed / peer.training_seconds(kind, data, MEMBERS, BATCH, warm_up, device)
+
+
+def train(device: str, kernels: bool = True, **options: Any) -> float:
     """Member-images a second for five ResNet-20s, augmentation included."""
-    if contender == "limit":
-        return arithmetic_limit()
-    warm_up, timed = (1, 3) if device == "cpu" else (10, 200 if contender == "divlib" else 40)
-    data = divlib.load_dataset("cifar10").train[: (warm_up + timed) * BATCH]
-    if contender != "divlib":
-        return (
-            MEMBERS * BATCH * timed / peer.training_seconds(contender, data, MEMBERS, BATCH, warm_up, device != "cpu")
-        )
-    if not options.pop("kernels", True):
+    data, warm_up, timed = _steps(device, fast=True)
+    if not kernels:
         os.environ["DIVLIB_KERNELS"] = "0"
     stamps = []
 
@@ -63,11 +66,11 @@ def arithmetic_limit() -> float:
 @torch.no_grad()
 def predict(contender: str, device: str) -> float:
     """Member-images a second for the same ensemble."""
-    images = divlib.load_dataset("cifar10").test.images[: 4 * BATCH if device == "cpu" else None]
+    images = divlib.load_dataset("cifar10").test.images[: 8 * BATCH if device == "cpu" else None]
     if contender == "divlib":
         run: Any = Predictor(divlib.DeepEnsemble(divlib.backbone("resnet20", 10), MEMBERS).to(device))
     else:
-        ensemble = peer.predictor(MEMBERS, device)
+        ensemble = peer.predictor(contender, MEMBERS, device)
 
         def run(images: torch.Tensor) -> torch.Tensor:
             return torch.cat([ensemble(batch.to(device) / 255) for batch in images.split(BATCH)]).cpu()
@@ -89,6 +92,8 @@ def corrupt() -> float:
 
 def evaluate(device: str, members: int, count: int, shift: bool) -> tuple[float, float]:
     """The seconds and peak MiB of `divlib.evaluate` for the cpu profile's TreeNet, making its corruptions afresh."""
+    import resource  # Unix only
+
     data = divlib.load_dataset("cifar10").train
     index = torch.arange(count) % len(data)
     test = Split(data.images[index], data.labels[index])

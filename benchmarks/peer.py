@@ -1,4 +1,4 @@
-"""The peer: TorchEnsemble, fed by a torchvision DataLoader, on a ResNet-20 as it is usually written."""
+"""The peers: TorchEnsemble and a compiled loop, fed by a torchvision DataLoader, on a ResNet-20 as it is usually written."""
 
 import contextlib
 import io
@@ -75,12 +75,39 @@ def now() -> float:
     return time.perf_counter()
 
 
-def training_seconds(kind: str, train: Split, members: int, batch: int, warm_up: int, cuda: bool) -> float:
+class Compiled(nn.ModuleList):
+    """What someone who knows PyTorch would write: channels-last members under `torch.compile`."""
+
+    def __init__(self, members: int, device: str) -> None:
+        networks = [ResNet20().to(device, memory_format=torch.channels_last) for _ in range(members)]
+        super().__init__(torch.compile(network, dynamic=False) for network in networks)
+
+    def forward(self, images: Tensor) -> Tensor:
+        images = images.contiguous(memory_format=torch.channels_last)
+        return torch.stack([member(images).softmax(-1) for member in self]).mean(0)
+
+    def fit(self, loader: DataLoader, device: str) -> None:
+        optimizer = torch.optim.Adam(self.parameters(), 1e-3, weight_decay=2e-4, fused=True)
+        for images, labels in loader:
+            images, labels = images.to(device, memory_format=torch.channels_last), labels.to(device)
+            optimizer.zero_grad()
+            for member in self:
+                F.cross_entropy(member(images), labels).backward()
+            optimizer.step()
+
+
+def training_seconds(kind: str, train: Split, members: int, batch: int, warm_up: int, device: str) -> float:
     """The time for all members to take the steps after `warm_up`."""
+    cuda = device != "cpu"
+    # Workers would inherit "spawn" from this process, and each import PyTorch anew for every member's pass.
+    workers = {"num_workers": 8, "multiprocessing_context": "fork", "pin_memory": True} if cuda else {}
+    loader = TimedLoader(Augmented(train), batch, shuffle=True, **workers)
+    loader.warm_up, loader.passes = warm_up, []
+    if kind == "compiled":
+        Compiled(members, device).fit(loader, device)
+        return loader.passes[0]
     import torchensemble
 
-    loader = TimedLoader(Augmented(train), batch, shuffle=True, num_workers=8 if cuda else 0, pin_memory=cuda)
-    loader.warm_up, loader.passes = warm_up, []
     ensemble = getattr(torchensemble, kind)(estimator=ResNet20, n_estimators=members, cuda=cuda)
     ensemble.set_optimizer("Adam", lr=1e-3, weight_decay=2e-4)
     with contextlib.redirect_stdout(io.StringIO()):
@@ -88,9 +115,11 @@ def training_seconds(kind: str, train: Split, members: int, batch: int, warm_up:
     return sum(loader.passes[-members if kind == "VotingClassifier" else -1 :])
 
 
-def predictor(members: int, device: str) -> nn.Module:
+def predictor(kind: str, members: int, device: str) -> nn.Module:
+    if kind == "compiled":
+        return Compiled(members, device).eval()
     import torchensemble
 
-    ensemble = torchensemble.VotingClassifier(estimator=ResNet20, n_estimators=members, cuda=False)
+    ensemble = getattr(torchensemble, kind)(estimator=ResNet20, n_estimators=members, cuda=False)
     ensemble.estimators_.extend(ResNet20() for _ in range(members))
     return ensemble.to(device).eval()
