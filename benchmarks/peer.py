@@ -1,4 +1,4 @@
-"""The peers: TorchEnsemble and a compiled loop, fed by a torchvision DataLoader, on a ResNet-20 as it is usually written."""
+"""The peers: TorchEnsemble and a compiled loop, on a torchvision DataLoader and a ResNet-20 as usually written."""
 
 import contextlib
 import io

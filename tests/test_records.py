@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import divlib
 from divlib import Speed
+from divlib.study.papers.experiments import EXPERIMENTS, PRESETS
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.study.records import SHIPPED, TABLES, Record, Store
@@ -152,7 +153,9 @@ def test_shipped_records_belong_to_their_profile_and_come_from_committed_code():
     selections = [
         Selection(path.name, overrides=changes) for path in SHIPPED.iterdir() for changes in ({}, {"lambda_adp": 1})
     ]
-    planned = {(selection.profile, spec.id) for selection in selections for spec in selection.specs()}
+    planned = {
+        (selection.profile, spec.id) for selection in selections for spec in selection.specs([*EXPERIMENTS, *PRESETS])
+    }
     assert RECORDS
     for path in RECORDS:
         record = Record.read(path)

@@ -1,16 +1,19 @@
 """Passing noise images through a network that has batch norm."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from divlib._names import check_name
-from divlib.models.ensemble import evaluating
+from divlib.models.ensemble import Ensemble, evaluating
 from divlib.models.members import batch_norms
 
 NOISE_MODES = ("joint", "separate", "untracked", "frozen")
+_PLACE = re.compile(r"^(trunk|branches\.\d+|network\.0)\.")  # what an ensemble puts before its backbone's names
 
 
 def forward_with_noise(
@@ -32,6 +35,32 @@ def forward_with_noise(
         return logits, model(noise)
     with untracked(model) if mode == "untracked" else evaluating(model):
         return logits, model(noise)
+
+
+def forward_beside_noise(model: Ensemble, images: Tensor, noise: Tensor, until: str | None, gradient: bool) -> Tensor:
+    """The logits for `images`, whose batch statistics include the noise up to the layer `until`.
+
+    Without `gradient`, the noise's share of the statistics counts as a constant.
+    """
+    size = len(images) + len(noise)  # a BatchEnsemble's batch holds this many for each member in turn
+
+    def leave(layer: nn.Module, inputs: Any, x: Tensor) -> Tensor:
+        return x.unflatten(0, (-1, size))[:, : len(images)].flatten(0, 1).clone()
+
+    def detach(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        (x,) = inputs
+        is_image = torch.arange(len(x), device=x.device) % size < len(images)
+        return torch.where(is_image.view(-1, *[1] * (x.ndim - 1)), x, x.detach())
+
+    layers = [(_PLACE.sub("", name), layer) for name, layer in model.named_modules() if _PLACE.match(name)]
+    with ExitStack() as hooks:
+        if until is not None:
+            check_name("layer", until, dict(layers))
+            for layer in (layer for name, layer in layers if name == until):
+                hooks.enter_context(layer.register_forward_hook(leave))
+        for norm in [] if gradient else batch_norms(model):
+            hooks.enter_context(norm.register_forward_pre_hook(detach))
+        return model(torch.cat([images, noise]))[:, : len(images)]
 
 
 @contextmanager

@@ -1,13 +1,72 @@
-"""What a step sees: augmented images. They depend on the seed and the step alone."""
+"""What a step sees: augmented images, and noise. Both depend on the seed and the step alone."""
 
+from collections.abc import Callable
+
+import torch
 from torch import Tensor
 
-from divlib._random import stream
+from divlib._random import seeded, stream
+from divlib._spectrum import band_noise, frequencies
 from divlib.datasets.augment import augment
 from divlib.training.recipe import Recipe
 
+GAUSSIAN_STD = 0.1
+AUGMIX_GROUP = 8  # torchvision draws one set of operations for a call, and a call for each image is slow
+LOW_PASS, HIGH_PASS = 1 / 8, 1 / 4  # cycles a pixel
 
-def augmented(images: Tensor, recipe: Recipe, step: int) -> Tensor:
-    """From uint8 to floats in 0..1."""
+
+def augmented(images: Tensor, recipe: Recipe, step: int, name: str = "augmentation") -> Tensor:
+    """From uint8 to floats in 0..1. `name` is that of the random stream."""
     crop = min(images.shape[2:]) // 8 if recipe.crop is None else recipe.crop
-    return augment(images, crop, recipe.flip, stream(recipe.seed, "augmentation", step, device=images.device)) / 255
+    random = stream(recipe.seed, name, step, device=images.device)
+    return _AUGMENTATIONS[recipe.augmentation](augment(images, crop, recipe.flip, random), random)
+
+
+def _gaussian(images: Tensor, random: torch.Generator) -> Tensor:
+    chosen = torch.rand(len(images), 1, 1, 1, generator=random, device=images.device) < 0.5
+    added = GAUSSIAN_STD * torch.randn(images.shape, generator=random, device=images.device)
+    return (images / 255 + chosen * added).clamp(0, 1)
+
+
+def _augmix(images: Tensor, random: torch.Generator) -> Tensor:
+    from torchvision.transforms.v2 import AugMix
+
+    with seeded(random.initial_seed(), "augmix", device=images.device):
+        return torch.cat([AugMix(all_ops=False)(group) for group in images.split(AUGMIX_GROUP)]) / 255
+
+
+_AUGMENTATIONS: dict[str, Callable[[Tensor, torch.Generator], Tensor]] = {
+    "none": lambda images, random: images / 255,
+    "gaussian": _gaussian,
+    "augmix": _augmix,
+}
+
+
+def noise_like(images: Tensor, recipe: Recipe, step: int, pool: Tensor | None) -> Tensor:
+    """A batch of the recipe's noise. `pool` holds the uint8 images that "images" and "training" draw from."""
+    shape, device = (recipe.noise_batch or len(images), *images.shape[1:]), images.device
+    random = stream(recipe.seed, "noise", step, device=device)
+
+    def uniform() -> Tensor:
+        return torch.rand(shape, generator=random, device=device)
+
+    def filtered(above: float, up_to: float) -> Tensor:
+        """With uniform noise's mean and variance. Clipping it to 0..1 would bring the other frequencies back."""
+        radius = frequencies(*shape[2:])
+        if not (kept := (above < radius) & (radius <= up_to)).any():
+            raise ValueError(f"images of {shape[2]}×{shape[3]} are too small for {recipe.noise_source} noise")
+        return 0.5 + band_noise(shape, kept, random) / 12**0.5
+
+    def drawn() -> Tensor:
+        assert pool is not None
+        return pool[torch.randint(len(pool), shape[:1], generator=random, device=device).to(pool.device)].to(device)
+
+    return {
+        "uniform": uniform,
+        "adversarial": uniform,  # which the step then moves
+        "low_pass": lambda: filtered(0, LOW_PASS),
+        "high_pass": lambda: filtered(HIGH_PASS, 1),
+        "grey": lambda: torch.full(shape, 0.5, device=device),
+        "images": lambda: drawn() / 255,
+        "training": lambda: augmented(drawn(), recipe, step, "noise augmentation"),
+    }[recipe.noise_source]()

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from divlib.models import Ensemble, forward_with_noise
-from divlib.models.noise import untracked
+from divlib.models.noise import forward_beside_noise, untracked
 from divlib.regularizers import REGULARIZERS
 from divlib.training.recipe import Recipe, declaration
 
@@ -25,6 +25,8 @@ def objective(
         logits, labels = model.forward_split(images[:usable]), labels[:usable].view(model.members, -1)  # type: ignore[operator]
     elif noise is None:
         logits = model(images)
+    elif recipe.noise_until is not None or not recipe.noise_gradient:
+        logits = forward_beside_noise(model, images, noise, recipe.noise_until, recipe.noise_gradient)
     else:
         logits, noise_logits = forward_with_noise(model, images, recipe.noise_mode, noise=noise)
 

@@ -11,7 +11,7 @@ from divlib.regularizers import REGULARIZERS, Regularizer
 
 _LONG_NAMES = {"sample_diversity": "sd", "negative_correlation": "nc", "weightcos": "weight_cos", "independent": "none"}
 _POSITIVE = ("epochs", "batch_size", "lr", "noise_batch", "members", "width", "stride", "size", "protocol")
-NOISE_FIELDS = ("noise_mode", "noise_source", "noise_batch")
+NOISE_FIELDS = ("noise_mode", "noise_source", "noise_batch", "noise_until", "noise_gradient")
 FDL_FIELDS = (
     *("momentum", "nesterov", "pretrain_epochs", "pretrain_optimizer", "fdl_weight", "similarity_lr"),
     *("similarity_delay", "similarity_momentum", "fdl_lr", "fdl_momentum", "head_lr", "head_momentum"),
@@ -30,6 +30,8 @@ class Recipe:
         weight_decay: coupled L2.
         crop: pixels of padding for random crops; by default an eighth of the image's side.
         flip: whether to mirror half of the images.
+        augmentation: after crops and flips. "gaussian" adds N(0, 0.1²) to half of the images; "augmix" is
+            torchvision's, without the operations that resemble test corruptions, and without its consistency loss.
         balance: draw every class equally often, however rare it is.
         seed: draws the order, the augmentation and the noise, each from its own stream.
         loss: the members' cross-entropies as a "mean" or a "sum", or that of the "ensemble"'s mean prediction.
@@ -42,8 +44,12 @@ class Recipe:
         adp_alpha: the weight of ADP's entropy; `adp_beta` is that of its diversity.
         adp_entropy: the classes of that entropy, "all" or "non_true".
         noise_mode: how noise meets batch norm; see `forward_with_noise`.
-        noise_source: "uniform"; "adversarial", one FGSM step against diversity; or "images", from `fit`'s `noise`.
+        noise_source: "uniform"; "adversarial", one FGSM step against diversity; "images", from `fit`'s `noise`;
+            "low_pass" or "high_pass", as strong as uniform noise but at most 1/8, or above 1/4, of a cycle a pixel;
+            flat "grey"; or more "training" images, without their labels.
         noise_batch: noise images in a step; by default as many as there are images.
+        noise_until: with "noise_only", the layer after which the noise leaves the batch, such as "stage1".
+        noise_gradient: with "noise_only", whether gradients reach the noise through the batch's statistics.
         ortho_init: if positive, this share of the steps trains on the regularizer alone, and the rest without it.
         pretrain_epochs: FDL's phase 0, before `epochs`. This field and those below apply to an `FDLEnsemble` only.
         pretrain_optimizer: the members' "sgd", or "adadelta" at rate 1, times 0.7 each epoch.
@@ -61,6 +67,7 @@ class Recipe:
     weight_decay: float = 2e-4
     crop: int | None = None
     flip: bool = False
+    augmentation: Literal["none", "gaussian", "augmix"] = "none"
     balance: bool = False
     seed: int = 0
     loss: Literal["mean", "sum", "ensemble"] = "mean"
@@ -77,8 +84,10 @@ class Recipe:
     adp_beta: float = 0.5
     adp_entropy: Literal["all", "non_true"] = "all"
     noise_mode: Literal["joint", "separate", "untracked", "frozen"] = "joint"
-    noise_source: Literal["uniform", "adversarial", "images"] = "uniform"
+    noise_source: Literal["uniform", "adversarial", "images", "low_pass", "high_pass", "grey", "training"] = "uniform"
     noise_batch: int | None = None
+    noise_until: str | None = None
+    noise_gradient: bool = True
     ortho_init: float = 0.0
 
     pretrain_epochs: float = 1.0
@@ -105,6 +114,11 @@ class Recipe:
             raise ValueError("ortho_init trains on the regularizer alone, so it needs a regularizer")
         if self.split_batch and self.terms:
             raise ValueError("split_batch shows members different images, so it cannot be used with a regularizer")
+        partly = self.noise_until is not None or not self.noise_gradient
+        if self.noise_until is not None and not self.noise_gradient:
+            raise ValueError("noise_until and noise_gradient=False cannot be combined")
+        if partly and self.terms and (self.regularizer, self.noise_mode) != ("noise_only", "joint"):
+            raise ValueError("noise_until and noise_gradient need the regularizer noise_only, in the joint mode")
         if self.noise_source == "adversarial" and self.regularizer == "noise_only":
             raise ValueError("adversarial noise needs a diversity to work against: use sd, with lambda_sd=0")
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 
-from divlib._random import stream
 from divlib.models import BatchEnsemble, Ensemble
+from divlib.training.inputs import noise_like
 from divlib.training.objective import adversarial, objective
 from divlib.training.recipe import Recipe
 
@@ -78,14 +78,7 @@ class Regularized(Routine):
         recipe = self.recipe
         set_rate(self.optimizers[0], recipe.rate(recipe.lr, step, self.steps, step // self.per_epoch))
         phase = "both" if not recipe.ortho_init else "regularizer" if step < recipe.ortho_init * self.steps else "task"
-        return phase, [self._noise(step, images)] if recipe.uses_noise and phase != "task" else []
-
-    def _noise(self, step: int, images: Tensor) -> Tensor:
-        count = self.recipe.noise_batch or len(images)
-        random = stream(self.recipe.seed, "noise", step, device=images.device)
-        if self.pool is None:
-            return torch.rand(count, *images.shape[1:], generator=random, device=images.device)
-        return self.pool[torch.randint(len(self.pool), (count,), generator=random, device=images.device)] / 255
+        return phase, [noise_like(images, recipe, step, self.pool)] if recipe.uses_noise and phase != "task" else []
 
     def update(self, phase: str, images: Tensor, labels: Tensor, *extra: Tensor) -> Tensor:
         if self.compiled and self._compiled_objective is None:

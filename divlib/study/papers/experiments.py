@@ -116,8 +116,18 @@ EXPERIMENTS = {
     "table9": Experiment("20 members on CIFAR-100", grid(_THREE, datasets=["cifar100"], members=[20]), 9),
     "fdl3": Experiment("FDL on CIFAR-100", _fdl(_FDL_NETWORKS, "cifar100", (2, 3, 4)), 3),
 }
-# Run only when named: the supplement gives settings for these, but no results.
-PRESETS = {"fdl4": Experiment("FDL's ImageNet presets", _fdl(["resnet18", "resnet50"], "imagenet", [2]))}
+_ARMS = (
+    *("none", "noise_only", "noise_8", "noise_16", "noise_32", "noise_512"),
+    *("noise_low_pass", "noise_high_pass", "noise_grey", "noise_training"),
+    *("noise_detached", "noise_first_layer", "noise_first_stage", "none_2x", "gaussian", "augmix", "augmix_noise"),
+)
+_LONGER = sum((grid(["none", "noise_only"], ["deep"], members=[1], length=times) for times in (2, 4, 8)), ())
+_MECHANISM = grid(_ARMS, ["deep"], members=[1]) + grid(["none", "sd"], norm="group") + grid(["sd_untracked"]) + _LONGER
+# No chapter shows these, so they run only when named. The supplement gives settings for ImageNet, but no results.
+PRESETS = {
+    "mechanism": Experiment("why noise in the batch helps", _MECHANISM),
+    "fdl4": Experiment("FDL's ImageNet presets", _fdl(["resnet18", "resnet50"], "imagenet", [2])),
+}
 
 
 def get_experiment(name: str) -> Experiment:

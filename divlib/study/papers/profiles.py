@@ -5,7 +5,7 @@ from typing import Any
 
 from divlib._names import check_name
 from divlib.study.papers.claims import CLAIMED_ROWS, CLAIMS
-from divlib.study.papers.experiments import EXPERIMENTS
+from divlib.study.papers.experiments import EXPERIMENTS, PRESETS
 from divlib.study.papers.rows import Row
 
 
@@ -48,6 +48,7 @@ def _scaled(width: int, stride: int, vgg_width: int) -> dict[str, dict[str, Any]
 _FULL_SIZE_SEEDS = {row: 5 if row.architecture == "tree" else 3 for row in CLAIMED_ROWS}
 _CPU_SEEDS = {
     **{row: 3 for name in ("table6", "fig3", "table10", "fdl1", "fdl_rate") for row in EXPERIMENTS[name].rows},
+    **{row: 3 if row.length else 8 for row in PRESETS["mechanism"].rows},
     **{row: 10 for claim in CLAIMS if claim.count == 1 for row in claim.rows},
     Row("sd_0.1"): 10,
     Row("adp_averaged"): 5,
