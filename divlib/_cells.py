@@ -4,8 +4,12 @@ import re
 
 
 def as_text(value: str) -> str:
-    """Put an apostrophe before anything that a spreadsheet would take for a formula. Plain numbers are left alone."""
+    """Put an apostrophe before anything that a spreadsheet would take for a formula. Plain numbers are left alone.
+
+    A carriage return is spelt out as ``\\r``: CSV writers may leave it unquoted, and it would then start a new row.
+    """
     risky = value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))
+    value = value.replace("\r", "\\r")
     return f"'{value}" if risky and not re.fullmatch(r"-\d*\.?\d+", value) else value
 
 

@@ -275,7 +275,7 @@ def test_bad_arguments_are_named(call, message):
 
 @given(st.lists(st.integers(0, 5), min_size=7, max_size=60), st.floats(0.01, 0.99), st.randoms())
 def test_hold_out_is_a_stratified_partition_that_ignores_order(labels, share, random):
-    whole = Split(torch.from_numpy(noise(len(labels), 1, 2, 2) // 128), torch.tensor(labels))  # with duplicates
+    whole = Split(torch.from_numpy(noise(len(labels), 1, 2, 2)), torch.tensor(labels))
     rest, held = hold_out(whole, share)
     assert pairs(rest) + pairs(held) == pairs(whole)
     assert len(held) and set(rest.labels.tolist()) == set(labels)

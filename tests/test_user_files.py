@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import unicodedata
 from pathlib import Path
+from random import Random
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,19 +17,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from divlib._cells import as_text
 from divlib._files import data_folder
 from divlib.datasets import (
     as_images,
     as_split,
     cache,
+    decoding,
     find_images,
     fingerprint,
     hold_out,
-    images,
     load_dataset,
     read_image,
 )
-from divlib.datasets.files import dataset
+from divlib.datasets.files import contents
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -95,6 +97,39 @@ def test_names_nesting_and_junk_change_nothing(tmp_path, clean):
         (tmp_path / junk).write_bytes(b"junk")
     (tmp_path / "cat/loop").symlink_to(tmp_path / "cat")
     assert identity(load_dataset(tmp_path)) == clean
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [("cat/up", ".."), ("cat/up", "../.."), ("cat/other", f"../{LABELS[1]}"), ("self", "."), ("up", "..")],
+)
+def test_links_within_the_data_add_no_images(folder, clean, link, target):
+    (folder / link).symlink_to(target)
+    assert identity(load_dataset(folder)) == clean
+    assert len(list(find_images(folder))) == 20
+
+
+@pytest.mark.parametrize("store", ["elsewhere", "pets/cat/.store"])
+def test_links_to_other_images_are_followed_once(folder, clean, tmp_path, store):
+    (tmp_path / store).mkdir()
+    (folder / NAMES[0]).rename(tmp_path / store / "0.png")
+    for name in "ab":
+        (folder / "cat" / name).symlink_to(tmp_path / store)
+    assert identity(load_dataset(folder)) == clean
+
+
+def test_the_released_search_follows_every_link_but_a_loop(folder):
+    (folder / "cat/other").symlink_to(folder / LABELS[1])
+    data = load_dataset(folder, reading="released")
+    assert (data.train.labels.bincount() + data.test.labels.bincount()).tolist() == [20, 10]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+@pytest.mark.parametrize("name", ["cat/f.png", "f.csv", "f.npz"])
+def test_a_pipe_is_refused_and_not_waited_for(folder, name):
+    os.mkfifo(folder / name)
+    with refused(f"{name}: it is a pipe"):
+        load_dataset(folder if "/" in name else folder / name)
 
 
 @pytest.mark.parametrize("splits", [("train", "val", "test"), ("Training_Set", "Validation", "testing")])
@@ -164,11 +199,10 @@ GREY_FILES = {
 
 @pytest.mark.parametrize("name", GREY_FILES)
 def test_every_mode_gives_the_same_grey_image(tmp_path, name):
-    for label in "ab":
-        path = save(tmp_path / label / name, GREY_FILES[name])
-        save(tmp_path / label / "plain.png", GREY)
-    data = load_dataset(tmp_path)
-    assert np.array_equal(data.train.images, np.broadcast_to(GREY, (3, 1, 6, 8)))
+    path = save(tmp_path / "a" / name, GREY_FILES[name])
+    save(tmp_path / "a/plain.png", GREY)
+    data = load_dataset(write(tmp_path, ["b/1.png", "b/2.png"], PIXELS[1:, ..., 0]))
+    assert np.array_equal(data.train.images[data.train.labels == 0], np.broadcast_to(GREY, (2, 1, 6, 8)))
     assert np.array_equal(read_image(path, (3, 6, 8)), np.broadcast_to(GREY, (3, 6, 8)))
 
 
@@ -198,7 +232,7 @@ def test_sizes(folder, tmp_path):
     assert load_dataset(folder).train.images.shape[1:] == (3, 6, 8)
     data = load_dataset(folder, size=5, channels=1)
     assert any(map(read_image(odd, (1, 5, 5)).equal, [*data.train.images, *data.test.images]))
-    large = write(tmp_path / "large", NAMES[:4], np.zeros((4, 300, 600), np.uint8))
+    large = write(tmp_path / "large", NAMES[:4], np.kron(PIXELS[:4, ..., 0], np.ones((1, 50, 75), np.uint8)))
     assert load_dataset(large).train.images.shape[1:] == (1, 112, 224)
 
 
@@ -210,12 +244,13 @@ def test_limits(folder, monkeypatch):
         load_dataset(folder / "absent")
     with refused("is not a folder of class folders"):
         load_dataset(folder / NAMES[0])
-    monkeypatch.setattr(dataset, "read_image", None)  # both refusals come before any decoding
+    monkeypatch.setattr(contents, "read_image", None)  # both refusals come before any decoding
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
-    with refused("GiB are free"):
+    monkeypatch.setattr(cache, "MEMORY_LIMIT", 500)
+    with refused("need 8.6 kB of disk in .*images, but 1.0 kB are free"):
         load_dataset(folder)
     Image.new("1", (1001, 1000)).save(folder / "cat/huge.png")
-    monkeypatch.setattr(images, "MAX_MEGAPIXELS", 1)
+    monkeypatch.setattr(decoding, "MAX_MEGAPIXELS", 1)
     with refused("huge.png: 1001x1000 is over the limit"):
         load_dataset(folder)
 
@@ -267,6 +302,37 @@ def test_any_label_survives_any_dialect(classes, delimiter, quoting):
         writer.writerows([("path", "label"), *zip(NAMES, classes * 2, strict=False)])
         (root / "list.csv").write_bytes(text.getvalue().encode())
         assert load_dataset(root / "list.csv").classes == tuple(sorted(classes))
+
+
+PIECES = [*',,,;\t|"\n\n\r#\0\x1a\\/~ é', "..", "C:", "path", "label", "split", "id", "test", "x" * 300, *NAMES[:4]]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_mangled_table_loads_or_is_refused_in_one_line(folder):
+    random, loaded = Random(0), 0
+    for _ in range(400):
+        table = bytearray(random.choice(list(TABLES.values())))
+        for _ in range(random.randint(1, 3)):
+            start, piece = random.randrange(random.choice([30, len(table)])), random.choice(PIECES).encode()
+            table[start : start + random.choice([0, 1, 9])] = random.choice([piece, piece, random.randbytes(1)])
+        (folder / "list.csv").write_bytes(table)
+        try:
+            data = load_dataset(folder / "list.csv", group=random.choice([None, None, None, "id", "folder"]))
+        except ValueError as error:
+            assert type(error) is ValueError and "\n" not in str(error)
+            assert not isinstance(error.__cause__, LookupError | TypeError | AttributeError)
+        else:
+            loaded += 1
+            assert {image.tobytes() for image in data.train.images.numpy()} <= {image.tobytes() for image in FIRST}
+    assert 20 < loaded < 380
+
+
+@given(st.lists(st.text('a=+@\r\n\t ,"'), min_size=2, max_size=2))
+def test_a_name_stays_in_its_cell_and_is_no_formula(names):
+    csv.writer(text := io.StringIO(newline=""), lineterminator="\n").writerow(map(as_text, names))
+    ((first, second),) = csv.reader(io.StringIO(text.getvalue(), newline=""))
+    assert not any(cell.lstrip().startswith(("=", "+", "@")) or "\r" in cell for cell in (first, second))
+    assert first.removeprefix("'").replace("\\r", "\r") == names[0]
 
 
 @pytest.mark.parametrize(("labels", "classes"), [(["10.0", "9"], ("9", "10")), (["NA", "007"], ("007", "NA"))])
@@ -341,7 +407,7 @@ def test_unusable_npz_files(tmp_path, arrays, message):
 def test_files_are_decoded_once_until_one_changes(folder, clean, monkeypatch):
     load_dataset(folder)
     with monkeypatch.context() as patch:
-        patch.setattr(images, "open_image", None)
+        patch.setattr(Image, "open", None)
         assert identity(load_dataset(folder)) == clean
     save(folder / NAMES[0], 255 - PIXELS[0])
     assert identity(load_dataset(folder)) != clean
@@ -356,6 +422,32 @@ def test_damaged_and_old_cache_entries_go(folder, clean, tmp_path, monkeypatch):
     os.utime(old, (0, 0))
     assert identity(load_dataset(folder)) == clean
     assert not old.exists()
+
+
+@pytest.mark.parametrize("limit", [500, 2**30])
+def test_a_cache_entry_that_is_damaged_inside_is_made_again(folder, clean, tmp_path, monkeypatch, limit):
+    monkeypatch.setenv("DIVLIB_DATA", str(tmp_path))
+    monkeypatch.setattr(cache, "MEMORY_LIMIT", limit)
+    load_dataset(folder)
+    entries = {entry: entry.read_bytes() for entry in (tmp_path / "cache/images").iterdir() if entry.stat().st_size}
+    assert len(entries) >= 3
+    for entry, whole in entries.items():
+        entry.write_bytes(whole[:1] + (bytes(400) if entry.suffix == ".bin" else b"7"))
+        with entry.open("ab") as file:
+            file.write(whole[file.tell() :])
+        assert identity(load_dataset(folder)) == clean
+        assert entry.read_bytes() == whole
+
+
+def test_a_full_disk_only_loses_the_caching_of_small_data(folder, clean, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert identity(load_dataset(folder)) == clean
+    monkeypatch.setattr(cache, "MEMORY_LIMIT", 500)
+    with refused("cannot write to .*images.*No space left"):
+        load_dataset(folder)
 
 
 def test_small_data_needs_no_data_folder(folder, clean, monkeypatch):

@@ -8,34 +8,40 @@ import torch
 from torch import Tensor
 
 from divlib.datasets.cache import as_tensor, collect, content_key
+from divlib.datasets.ranges import Reading, check_reading, peaks_of, settle, to_uint8, white_for
 from divlib.datasets.splits import Split
 
 _VALUES_AT_ONCE = 2**22
 
 
-def as_images(images: Any) -> Tensor:
+def as_images(images: Any, reading: Reading | None = None) -> Tensor:
     """An array or tensor of images as uint8 of shape (N, C, H, W), without a copy if it is that already.
 
-    It may be (N, C, H, W), (N, H, W, C) or (N, H, W), with 1 or 3 channels, and hold integers in 0..255, 16-bit
-    values (uint16), booleans, or floats in 0..1 or 0..255. The largest value decides between two ranges.
+    It may be (N, C, H, W), (N, H, W, C) or (N, H, W), with 1 or 3 channels, and hold integers in 0..255, values of up
+    to 16 bits, booleans, or floats in 0..1 or 0..255. Where `reading` gives no range, the largest value decides.
     """
+    check_reading(reading)
     if isinstance(images, Tensor) and images.dtype == torch.uint8 and _is_channels_first(images.shape) and len(images):
         return images
-    given = _as_array(images, "images")
-    array = _channels_first(given)
+    given = as_array(images, "images")
+    array = channels_first(given)
     if array.dtype == np.uint8 and not _is_channels_last(given.shape) and min(array.strides) >= 0:
         return as_tensor(array)
-    scale = pixel_scale(array)
+    peaks = peaks_of(array)
+    white = white_for(peaks, settle([peaks], reading))
 
     def converted() -> Iterator[Tensor]:
-        return (torch.from_numpy(to_uint8(piece, scale)) for piece in _pieces(array))
+        return (torch.from_numpy(to_uint8(piece, white)) for piece in _pieces(array))
 
     return collect(converted(), array.shape, lambda: content_key(converted()))
 
 
-def as_split(images: Any, labels: Any) -> Split:
-    """Images in any of the forms on the Data page, with one integer label in 0..K-1 for each."""
-    pixels, numbers = as_images(images), _as_array(labels, "labels")
+def as_split(images: Any, labels: Any, reading: Reading | None = None) -> Split:
+    """Images in any of the forms on the Data page, with one integer label in 0..K-1 for each.
+
+    Pass a data set's `reading` to give these images its range, and not one that their own largest value decides.
+    """
+    pixels, numbers = as_images(images, reading), as_array(labels, "labels")
     if numbers.shape not in {(len(pixels),), (len(pixels), 1)}:
         raise ValueError(f"{len(pixels):,} images need one label each, but the labels have shape {numbers.shape}")
     if numbers.dtype.kind not in "iu":
@@ -45,31 +51,7 @@ def as_split(images: Any, labels: Any) -> Split:
     return Split(pixels, torch.from_numpy(numbers.ravel().astype(np.int64)))
 
 
-def pixel_scale(array: np.ndarray) -> float:
-    """The factor that brings the array's values into 0..255."""
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"images must hold numbers, not {array.dtype}")
-    low, high = float(array.min()), float(array.max())
-    if np.isnan(high):
-        raise ValueError("images hold NaN pixels")
-    if low < 0:
-        raise ValueError(f"images hold negative values, down to {low:g}; pass them unnormalised, in 0..1 or 0..255")
-    if array.dtype.kind == "u" and array.itemsize == 2 and high > 255:
-        return 1 / 256
-    if array.dtype.kind in "bf" and high < 1.001:  # resizing can leave a value a rounding error above 1
-        return 255
-    if high >= 255.5 or 1 < high < 2:  # the latter is an overshoot of 0..1, which would come out black
-        raise ValueError(f"images hold values out of range, up to {high:g}; they must lie in 0..1 or 0..255")
-    return 1
-
-
-def to_uint8(array: np.ndarray, scale: float) -> np.ndarray:
-    """Floats are rounded; 16-bit values keep their high byte, as they do when Pillow reads a colour file."""
-    scaled = array.astype(np.float32, order="C") * scale
-    return (scaled.round() if array.dtype.kind == "f" else scaled).astype(np.uint8)
-
-
-def _as_array(values: Any, what: str) -> np.ndarray:
+def as_array(values: Any, what: str) -> np.ndarray:
     if isinstance(values, Tensor):
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     try:
@@ -86,7 +68,7 @@ def _is_channels_last(shape: tuple[int, ...]) -> bool:
     return len(shape) == 4 and shape[3] in (1, 3) and not _is_channels_first(shape)
 
 
-def _channels_first(array: np.ndarray) -> np.ndarray:
+def channels_first(array: np.ndarray) -> np.ndarray:
     if not array.size:
         raise ValueError(f"there are no images: the array has shape {array.shape}")
     if _is_channels_first(array.shape):

@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 import warnings
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -15,14 +16,16 @@ from typing import Any
 import numpy as np
 import torch
 from filelock import FileLock
+from rich.filesize import decimal
 from torch import Tensor
 
 from divlib._files import atomic, data_folder
-from divlib.datasets._reading import reading
+from divlib.datasets._errors import blaming
 
 MEMORY_LIMIT = 2**30  # images of more bytes than this stay on disk
 UNUSED_DAYS = 30  # an entry that nothing has read for this long is deleted
-FORMAT = 1  # rises when decoding changes, so that no older entry is read
+FORMAT = 2  # rises when decoding changes, so that no older entry is read
+_CHECKSUM = 4  # bytes
 
 
 def collect(
@@ -30,30 +33,34 @@ def collect(
 ) -> Tensor:
     """Stack uint8 images, or batches of them, into one tensor of `shape`.
 
-    It lives on disk if it is large, or if `keep` asks for that and the data folder is writable. A later call with the
-    same `key()` and `shape` then leaves `images` untouched, so pass a generator. A large tensor is refused at once
-    unless the disk has room for `copies` of it.
+    It lives on disk if it is large, and a copy does if `keep` asks for that and the data folder can take it. A later
+    call with the same `key()` and `shape` then leaves `images` untouched, so pass a generator. A large tensor is
+    refused at once unless the disk has room for `copies` of it.
     """
     size = math.prod(shape)
-    large = size > MEMORY_LIMIT
-    if large or (size and keep and _writable()):
+    if size > MEMORY_LIMIT:
         pieces = (piece.numpy().tobytes() for piece in images)
-        path = cached_file(f"{key()} {shape}", pieces, size, room=size * copies if large else size)
-        try:
-            return as_tensor(np.memmap(path, np.uint8, "c", shape=shape))
-        except OSError:  # Linux refuses a copy-on-write map that is larger than memory
-            return as_tensor(np.memmap(path, np.uint8, "r", shape=shape))
+        return _mapped(cached_file(f"{key()} {shape}", pieces, size, room=size * copies), shape)
+    name = f"{key()} {shape}" if keep and size else None
+    if name and _is_whole(path := _entry(name, ".bin"), size):
+        return _mapped(path, shape)
     stacked = torch.empty(shape, dtype=torch.uint8)
     start = 0
     for piece in images:
         batch = piece.reshape(-1, *shape[1:])
         stacked[start : start + len(batch)] = batch
         start += len(batch)
+    if name:
+        with suppress(ValueError):  # a full or read-only disk only loses the caching
+            cached_file(name, (piece.numpy().tobytes() for piece in stacked.split(64)), size, room=size)
     return stacked
 
 
 def cached_file(key: str, pieces: Iterable[bytes], size: int, *, room: int) -> Path:
-    """The entry of `size` bytes for `key`, written from `pieces` if it is absent and `room` bytes are free."""
+    """The entry for `key`: `size` bytes, then their checksum.
+
+    If it is absent or damaged, and `room` bytes are free, it is written from `pieces`.
+    """
     path = _entry(key, ".bin")
     try:
         if not _is_whole(path, size):
@@ -61,8 +68,7 @@ def cached_file(key: str, pieces: Iterable[bytes], size: int, *, room: int) -> P
             with FileLock(path.with_suffix(".lock")):
                 if not _is_whole(path, size):  # another process may have written it while this one waited
                     _make_room(path, room)
-                    with atomic(path) as scratch, scratch.open("wb") as file:
-                        file.writelines(pieces)
+                    _write(path, pieces)
     except OSError as error:
         raise ValueError(f"cannot write to {path.parent} ({error}); set DIVLIB_DATA to another folder") from error
     return path
@@ -70,12 +76,13 @@ def cached_file(key: str, pieces: Iterable[bytes], size: int, *, room: int) -> P
 
 def remembered(key: str, compute: Callable[[], list[Any]]) -> list[Any]:
     """A list that is slow to compute, kept as JSON where the data folder allows it."""
-    path = _entry(key, ".json")
-    with suppress(OSError, ValueError):
-        return json.loads(path.read_text())
+    path = _entry(key, ".list")
+    with suppress(OSError):
+        if _is_whole(path, size := path.stat().st_size - _CHECKSUM):
+            return json.loads(path.read_bytes()[:size])
     value = compute()
-    with suppress(OSError), atomic(path) as scratch:
-        scratch.write_text(json.dumps(value))
+    with suppress(OSError):
+        _write(path, [json.dumps(value).encode()])
     return value
 
 
@@ -83,7 +90,7 @@ def files_key(paths: Iterable[Path]) -> str:
     """A hash that changes when any of the files is renamed, replaced or edited."""
     digest = hashlib.sha256()
     for path in paths:
-        with reading(path):
+        with blaming(path):
             stat = path.stat()
         digest.update(os.fsencode(f"{path.absolute()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}\n"))
     return digest.hexdigest()
@@ -112,16 +119,33 @@ def _entry(key: str, suffix: str) -> Path:
     return _folder() / (hashlib.sha256(f"{FORMAT} {key}".encode()).hexdigest()[:24] + suffix)
 
 
-def _writable() -> bool:
-    nearest = next(folder for folder in (_folder(), *_folder().parents) if os.access(folder, os.F_OK))
-    return nearest.is_dir() and os.access(nearest, os.W_OK)
+def _mapped(path: Path, shape: tuple[int, ...]) -> Tensor:
+    try:
+        return as_tensor(np.memmap(path, np.uint8, "c", shape=shape))
+    except OSError:  # Linux refuses a copy-on-write map that is larger than memory
+        return as_tensor(np.memmap(path, np.uint8, "r", shape=shape))
+
+
+def _write(path: Path, pieces: Iterable[bytes]) -> None:
+    checksum = 0
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        for piece in pieces:
+            file.write(piece)
+            checksum = zlib.crc32(piece, checksum)
+        file.write(checksum.to_bytes(_CHECKSUM))
 
 
 def _is_whole(path: Path, size: int) -> bool:
-    return path.exists() and path.stat().st_size == size
+    checksum = 0
+    with suppress(OSError), path.open("rb") as file:
+        for start in range(0, size, 2**20):
+            checksum = zlib.crc32(file.read(min(2**20, size - start)), checksum)
+        return size > 0 and file.read(_CHECKSUM + 1) == checksum.to_bytes(_CHECKSUM)
+    return False
 
 
 def _make_room(path: Path, room: int) -> None:
+    path.unlink(missing_ok=True)
     for other in path.parent.iterdir():
         with suppress(OSError):
             abandoned = other.name.startswith(f".{path.name}.")  # by a process that was killed
@@ -130,6 +154,6 @@ def _make_room(path: Path, room: int) -> None:
     free = shutil.disk_usage(path.parent).free
     if room > free:
         raise ValueError(
-            f"the images need {room / 2**30:,.1f} GiB of disk in {path.parent}, but {free / 2**30:,.1f} GiB are free; "
+            f"the images need {decimal(room)} of disk in {path.parent}, but {decimal(free)} are free; "
             "choose a smaller size, or set DIVLIB_DATA to a larger disk"
         )

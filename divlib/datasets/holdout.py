@@ -1,36 +1,65 @@
 """Stratified choices of images that depend on their content, not on their order."""
 
+import math
+import warnings
+from fractions import Fraction
+from itertools import combinations
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from divlib.datasets.cache import collect, content_key
-from divlib.datasets.splits import Split, content_digests
+from divlib.datasets.ranges import RELEASED, Reading, check_reading
+from divlib.datasets.splits import Split, content_digests, content_ranks
 
 
-def hold_out(split: Split, share: float) -> tuple[Split, Split]:
+def hold_out(split: Split, share: float, reading: Reading | None = None) -> tuple[Split, Split]:
     """Cut `share` of each class off a split, and return (rest, held), each in the order it had.
 
+    Identical images stay on one side, and so does each of the split's groups, so the share is then only near.
     Every class keeps at least one image in the rest. A part too large for memory is a memory-mapped copy.
+    With `reading="released"`, the cut is that of divlib 0.1.0, which parts identical images.
     """
     if not 0 < share < 1:
         raise ValueError(f"the share to hold out must lie between 0 and 1, not {share!r}")
-    order = canonical_order(split)
-    held = leading_share(split.labels.cpu()[order], share)
+    check_reading(reading)
+    labels, ranks = split.labels.cpu(), content_ranks(split.images)
+    order = canonical_order(ranks, labels)
+    groups = None if split.groups is None else split.groups.cpu()[order]
+    held = choose(labels[order], ranks[order], groups, share, reading)
     return take(split, order[~held].sort().values), take(split, order[held].sort().values)
 
 
-def canonical_order(split: Split) -> Tensor:
-    """`content_order`, with identical images in the order of their labels."""
-    keys = list(zip(content_digests(split.images), split.labels.tolist(), strict=True))
-    return torch.tensor(sorted(range(len(keys)), key=keys.__getitem__), dtype=torch.int64)
+def canonical_order(ranks: Tensor, labels: Tensor) -> Tensor:
+    """`content_order` from `content_ranks`, with identical images in the order of their labels."""
+    return torch.from_numpy(np.lexsort((labels.numpy(), ranks.numpy())))
 
 
-def leading_share(labels: Tensor, share: float) -> Tensor:
-    """A mask of the first `share` of each class: one image at least, and never a whole class."""
+def choose(labels: Tensor, ranks: Tensor, groups: Tensor | None, share: float, reading: Reading | None) -> Tensor:
+    """A mask of the images to hold out, of images that are in canonical order."""
+    if not (labels.bincount() > 1).any():
+        raise ValueError(f"cannot hold out any of {len(labels)} images: no class has more than one")
+    if reading == RELEASED:
+        return _leading_share(labels, share)
+    if groups is None:
+        firsts, units = map(torch.from_numpy, np.unique(ranks, return_index=True, return_inverse=True)[1:])
+        held = _sparing_classes(_leading_share(labels[firsts], share)[units], labels, units)
+    else:
+        held = _share_of_groups(labels, _units(ranks, groups), share)
+    if not held.any():
+        cause = "different images" if groups is None else "groups (those with an identical image count as one)"
+        raise ValueError(f"cannot hold out any of {len(labels):,} images: the classes have too few {cause}")
+    if groups is not None and (missing := sorted(set(labels.tolist()) - set(labels[held].tolist()))):
+        warnings.warn(f"too few groups to hold out any image of the classes numbered {missing}", stacklevel=3)
+    return held
+
+
+def _leading_share(labels: Tensor, share: float) -> Tensor:
+    """A mask of the first `share` of each class: one image at least if any can be spared, and never a whole class."""
     counts = labels.bincount()
     spare = (counts - 1).clamp(min=0)
-    if not spare.any():
-        raise ValueError(f"cannot hold out any of {len(labels)} images: no class has more than one")
     # Round each class down, then give the places left to the classes that rounding cost most.
     exact = counts.double() * share
     quota = exact.long().minimum(spare)
@@ -38,6 +67,65 @@ def leading_share(labels: Tensor, share: float) -> Tensor:
     places = max(1, round(share * len(labels))) - int(quota.sum())
     quota[owed[(quota < spare)[owed]][:places]] += 1
     return rank_in_class(labels) < quota[labels]
+
+
+def _units(ranks: Tensor, groups: Tensor) -> Tensor:
+    """Number what must stay together: groups, joined by identical images. The groups' names play no part."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    images, owners = (values.unique(return_inverse=True)[1].numpy() for values in (ranks, groups))
+    links = coo_array((np.ones(len(images)), (images, len(images) + owners)), shape=(2 * len(images),) * 2)
+    return torch.from_numpy(connected_components(links, directed=False)[1][images]).long()
+
+
+def _share_of_groups(labels: Tensor, units: Tensor, share: float) -> Tensor:
+    """Deal the units into folds, and take those whose classes come nearest to a fold's due."""
+    from sklearn.model_selection import StratifiedGroupKFold
+
+    counts = labels.bincount()
+    wanted = Fraction(share).limit_denominator(max(10, math.ceil(1 / min(share, 1 - share)))).denominator
+    if (count := min(wanted, len(units.unique()), int(counts.max()))) < 2:
+        return torch.zeros_like(labels, dtype=torch.bool)
+    with warnings.catch_warnings(action="ignore"):  # of classes that are smaller than the number of folds
+        dealt = list(StratifiedGroupKFold(count).split(labels.numpy(), labels.numpy(), units.numpy()))
+    masks = (torch.from_numpy(np.isin(np.arange(len(labels)), fold)) for _, fold in dealt)
+    folds = [fold for mask in masks if (fold := _sparing_classes(mask, labels, units)).any()]
+
+    def misfit(fold: Tensor) -> float:
+        shares = labels[fold].bincount(minlength=len(counts)).double() / counts.clamp(min=1)
+        return round(float((shares - 1 / count).abs().sum()), 9)
+
+    held = torch.zeros_like(labels, dtype=torch.bool)
+    for fold in sorted(folds, key=misfit)[: min(max(round(share * count), 1), count - 1)]:
+        held |= fold
+    return _sparing_classes(held, labels, units)
+
+
+def _sparing_classes(held: Tensor, labels: Tensor, units: Tensor) -> Tensor:
+    """Give a unit back to each class that would have nothing left to train on."""
+    for label in sorted(set(labels[held].tolist()) - set(labels[~held].tolist())):
+        if held[labels == label].all():
+            held = held & (units != units[labels == label][-1])
+    return held
+
+
+def warn_of_overlap(splits: dict[str, Split], contents: dict[str, list[Any]] | None = None) -> None:
+    """Warn, with counts, of identical images and of groups that two of the named splits share.
+
+    `contents` saves hashing the images: for each split, numbers that are equal where images are.
+    """
+    images = contents or {name: content_digests(split.images) for name, split in splits.items()}
+    groups = {name: split.groups.tolist() for name, split in splits.items() if split.groups is not None}
+    for relation, keys in (("are identical to", images), ("share a group with", groups)):
+        for first, second in combinations(keys, 2):
+            known = set(keys[first])
+            if count := sum(key in known for key in keys[second]):
+                warnings.warn(
+                    f"{count:,} of {len(keys[second]):,} {second} images {relation} {first} images, "
+                    "so scores on them will look too good",
+                    stacklevel=2,
+                )
 
 
 def rank_in_class(labels: Tensor) -> Tensor:
@@ -58,4 +146,4 @@ def take(split: Split, indices: Tensor, key: str = "") -> Split:
         (len(indices), *split.images.shape[1:]),
         lambda: key or content_key(split.images[piece] for piece in pieces),
     )
-    return Split(images, split.labels[indices])
+    return Split(images, split.labels[indices], None if split.groups is None else split.groups[indices])

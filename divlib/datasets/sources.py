@@ -1,6 +1,7 @@
 """Whatever holds labelled images: a Split, a pair of arrays, or a torch Dataset or DataLoader."""
 
-from collections.abc import Sized
+import random
+from collections.abc import Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,11 @@ from PIL import Image
 from torch import Tensor
 from torch.utils import data
 
-from divlib.datasets.arrays import as_split
+from divlib._random import seeded
+from divlib.datasets.arrays import as_array, as_split, channels_first
+from divlib.datasets.decoding import from_pillow
+from divlib.datasets.images import over_white
+from divlib.datasets.ranges import WHITES, Peaks, Reading, peaks_of, settle
 from divlib.datasets.splits import Dataset, Split
 
 
@@ -18,10 +23,45 @@ def whole(source: Any) -> Split:
     source = accepted(source, 256)
     if isinstance(source, Split):
         return source
-    if not isinstance(source, data.DataLoader):
-        source = data.DataLoader(source, 256, collate_fn=collate, generator=torch.Generator())
-    parts = [batch if isinstance(batch, Split) else as_split(*as_pair(batch)) for batch in source]
+    reading = reading_of(source)
+    parts = [as_split(*as_pair(batch), reading) for batch in _loader(source)]
     return Split(torch.cat([part.images for part in parts]), torch.cat([part.labels for part in parts]))
+
+
+def reading_of(source: Any) -> Reading:
+    """Settle the range of an `accepted` source, to give to `collate` or `as_split` with each of its batches.
+
+    That takes up to one pass over a source that does not hold bytes, and leaves random generators as they were.
+    """
+    if isinstance(source, Split):
+        return {}
+    loader = _loader(source)
+    owners = (loader, loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", None))
+    generators = (getattr(owner, "generator", None) for owner in owners)
+    states = [(one, one.get_state()) for one in generators if isinstance(one, torch.Generator)]
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with seeded("range"):
+            return settle(_peaks(loader))
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        for generator, state in states:
+            generator.set_state(state)
+
+
+def _peaks(loader: data.DataLoader) -> Iterator[Peaks]:
+    """Until no later batch can widen the range."""
+    for batch in loader:
+        yield (peaks := peaks_of(channels_first(as_array(as_pair(batch)[0], "images"))))
+        if all(high >= 2 * WHITES[kind][-2] for kind, high in peaks.items()):
+            return
+
+
+def _loader(source: Any) -> data.DataLoader:
+    if isinstance(source, data.DataLoader):
+        return source
+    return data.DataLoader(source, 256, collate_fn=_arrays, generator=torch.Generator())
 
 
 def check_labels(labels: Tensor, classes: int) -> None:
@@ -48,6 +88,8 @@ def accepted(source: Any, batch_size: int) -> Any:
 
 
 def as_pair(item: Any) -> tuple[Any, Any]:
+    if isinstance(item, Split):
+        return item.images, item.labels
     if not isinstance(item, tuple | list) or len(item) < 2:
         raise ValueError(f"each item of the data must be a pair (image, label), not a {type(item).__name__}")
     return item[0], item[1]
@@ -55,8 +97,7 @@ def as_pair(item: Any) -> tuple[Any, Any]:
 
 def _arrays(items: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     images, labels = zip(*map(as_pair, items), strict=True)
-    plain = ("L", "RGB")
-    arrays = [np.asarray(x.convert("RGB") if isinstance(x, Image.Image) and x.mode not in plain else x) for x in images]
+    arrays = [_from_picture(image) if isinstance(image, Image.Image) else np.asarray(image) for image in images]
     if len(shapes := sorted({array.shape for array in arrays})) > 1:
         raise ValueError(
             f"the Dataset's images differ in shape ({shapes[0]}, {shapes[1]}): resize them in its transform"
@@ -64,5 +105,10 @@ def _arrays(items: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     return np.stack(arrays), np.array([np.asarray(label) for label in labels])
 
 
-def collate(items: list[Any]) -> Split:
-    return as_split(*_arrays(items))
+def _from_picture(picture: Image.Image) -> np.ndarray:
+    values, alpha, _ = from_pillow(picture.convert("RGB") if picture.mode == "1" else picture)
+    return values if alpha is None or values.dtype != np.uint8 else over_white(values, alpha)
+
+
+def collate(items: list[Any], reading: Reading | None = None) -> Split:
+    return as_split(*_arrays(items), reading)

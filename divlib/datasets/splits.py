@@ -1,37 +1,47 @@
 """Labelled images, and what identifies them whatever order they are stored in."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from divlib.datasets.ranges import Reading
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """`images` is uint8 of shape (N, C, H, W), possibly memory-mapped; `labels` is int64 of shape (N,)."""
+    """`images` is uint8 of shape (N, C, H, W), possibly memory-mapped; `labels` is int64 of shape (N,).
+
+    `groups`, if any, is int64 of shape (N,), and equal for images of one patient, object or the like.
+    """
 
     images: Tensor
     labels: Tensor
+    groups: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: slice | Tensor) -> "Split":
-        return Split(self.images[index], self.labels[index])
+        return Split(self.images[index], self.labels[index], None if self.groups is None else self.groups[index])
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Label `k` means `classes[k]`. `validation` is None unless the data came with such a split."""
+    """Label `k` means `classes[k]`. `validation` is None unless the data came with such a split.
+
+    `reading` says which stored value was white. Keep it, as JSON, to read later images in the same way.
+    """
 
     train: Split
     test: Split
     classes: tuple[str, ...]
     validation: Split | None = None
     test_files: tuple[Path, ...] = ()  # where each test image came from, if from a file
+    reading: Reading = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -45,10 +55,16 @@ def content_digests(images: Tensor) -> list[bytes]:
     return [hashlib.sha256(np.stack(image, axis=-1).tobytes()).digest() for image in images.cpu().numpy()]
 
 
+def content_ranks(images: Tensor) -> Tensor:
+    """Each image's place among the different `content_digests`, so that identical images have one rank."""
+    digests = content_digests(images)
+    places = {digest: place for place, digest in enumerate(sorted(set(digests)))}
+    return torch.tensor([places[digest] for digest in digests], dtype=torch.int64)
+
+
 def content_order(images: Tensor) -> Tensor:
     """The indices that sort images by the SHA-256 of their pixel bytes (height, width, channel)."""
-    digests = content_digests(images)
-    return torch.tensor(sorted(range(len(digests)), key=digests.__getitem__), dtype=torch.int64)
+    return content_ranks(images).argsort(stable=True)
 
 
 def fingerprint(*tensors: Tensor) -> str:

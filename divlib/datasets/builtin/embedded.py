@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from divlib.datasets.holdout import hold_out
+from divlib.datasets.ranges import RELEASED
 from divlib.datasets.splits import Split
 
 DIGITS_TEST_IMAGES = 500
@@ -19,7 +20,7 @@ def read_digits(split: str, reduced: bool) -> Split:
     digits = load_digits()
     images = torch.from_numpy(digits.images * 255 / 16).round().to(torch.uint8)
     whole = Split(images.contiguous().unsqueeze(1), torch.from_numpy(digits.target).long())
-    train, test = hold_out(whole, DIGITS_TEST_IMAGES / len(whole))
+    train, test = hold_out(whole, DIGITS_TEST_IMAGES / len(whole), RELEASED)
     return train if split == "train" else test
 
 

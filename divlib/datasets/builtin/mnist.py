@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from divlib.datasets._reading import reading
+from divlib.datasets._errors import blaming
 from divlib.datasets.builtin.downloads import Source, fetch
 from divlib.datasets.splits import Split
 
@@ -30,7 +30,7 @@ def read_mnist(split: str, reduced: bool) -> Split:
 
 
 def _read_idx(source: Source, dimensions: int) -> np.ndarray:
-    with reading(path := fetch(source)), path.open("rb") as file:
+    with blaming(path := fetch(source)), path.open("rb") as file:
         header = np.fromfile(file, ">u4", 1 + dimensions).tolist()
         values = np.fromfile(file, np.uint8)
         if len(header) <= dimensions or header[0] != 0x800 + dimensions or values.size != math.prod(header[1:]):

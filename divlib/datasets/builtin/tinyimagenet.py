@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from divlib.datasets._reading import reading
+from divlib.datasets._errors import blaming
 from divlib.datasets.builtin.downloads import Source, fetch
 from divlib.datasets.cache import collect, files_key
 from divlib.datasets.images import read_image
@@ -27,14 +27,14 @@ def read_tinyimagenet(split: str, reduced: bool) -> Split:
 
 def tinyimagenet_classes() -> tuple[str, ...]:
     """The WordNet ids, sorted as torchvision's ImageFolder sorts them."""
-    with reading(path := fetch(SOURCE) / "wnids.txt"):
+    with blaming(path := fetch(SOURCE) / "wnids.txt"):
         return tuple(sorted(path.read_text().split()))
 
 
 def _train_files(reduced: bool) -> dict[Path, int]:
     labelled: dict[Path, int] = {}
     for label, wnid in enumerate(tinyimagenet_classes()):
-        with reading(folder := SOURCE.path / "train" / wnid / "images"):
+        with blaming(folder := SOURCE.path / "train" / wnid / "images"):
             numbers = range(REDUCED_PER_CLASS) if reduced else sorted(map(_number, folder.glob(f"{wnid}_*.JPEG")))
         labelled |= {folder / f"{wnid}_{number}.JPEG": label for number in numbers}
     return labelled
@@ -43,7 +43,7 @@ def _train_files(reduced: bool) -> dict[Path, int]:
 def _validation_files(reduced: bool) -> dict[Path, int]:
     labels = {wnid: label for label, wnid in enumerate(tinyimagenet_classes())}
     folder = SOURCE.path / "val"
-    with reading(path := folder / "val_annotations.txt"):
+    with blaming(path := folder / "val_annotations.txt"):
         rows = [line.split() for line in path.read_text().splitlines()]
         if not all(len(row) > 1 and row[1] in labels for row in rows):
             raise ValueError("it is damaged, or names a class that wnids.txt lacks")

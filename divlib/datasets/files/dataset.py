@@ -1,96 +1,96 @@
-"""The user's own data as a Dataset that depends on the images and labels alone, not on names or order."""
+"""The user's own data as splits that depend on the images, labels and groups alone, not on names or order."""
 
-import sys
-from collections.abc import Iterator, Sequence
-from itertools import compress
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor
 
-from divlib.datasets.cache import collect, files_key, remembered
-from divlib.datasets.files.folders import LabelledFile, list_folder
-from divlib.datasets.files.manifest import list_table
+from divlib._random import derive
+from divlib.datasets.cache import remembered
+from divlib.datasets.decoding import decode
+from divlib.datasets.files.contents import Contents, Request, list_contents
 from divlib.datasets.files.naming import find_classes
-from divlib.datasets.files.npz import read_npz
-from divlib.datasets.holdout import canonical_order, leading_share, take
-from divlib.datasets.images import has_colour, read_header, read_image, reshape_images
-from divlib.datasets.shapes import usual_size
-from divlib.datasets.splits import Dataset, Split, fingerprint
+from divlib.datasets.holdout import canonical_order, choose, take, warn_of_overlap
+from divlib.datasets.ranges import RELEASED, Reading
+from divlib.datasets.splits import Dataset, Split, content_ranks, fingerprint
 
 TEST_SHARE = 0.2
-_COPIES = 3  # on disk: as decoded, in content order, and once more when a validation split is held out
+_WHITE_ON_NOTHING = "is drawn in white on transparency, which is laid over white; save it on a dark background"
 
 
-def load_path(path: Path, size: tuple[int, int] | None, channels: int | None, max_side: int) -> Dataset:
-    if path.is_dir():
-        return _from_files(path, list_folder(path), size, channels, max_side)
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return _from_files(path, list_table(path), size, channels, max_side)
-    if path.suffix.lower() == ".npz":
-        return _from_npz(path, size, channels, max_side)
-    raise ValueError(f"{path} is not a folder of class folders, a .csv of paths and labels, or an .npz")
+class _Loaded(NamedTuple):
+    whole: Split
+    ranks: Tensor
+    order: Tensor
+    reading: Reading
+    key: str
+
+    def part(self, indices: Tensor) -> Split:
+        return take(self.whole, indices, f"{self.key} {fingerprint(indices)}")
 
 
-def _from_files(
-    source: Path, files: list[LabelledFile], size: tuple[int, int] | None, channels: int | None, max_side: int
-) -> Dataset:
-    paths, labels, splits = zip(*files, strict=True)
-    classes = find_classes(source, labels, splits)
-    key = files_key(paths)
-    own = remembered(f"{key} {max_side}", lambda: _own_shape(paths, max_side))
-    height, width = size or own[1:]
-    shape = (channels or own[0], height, width)
-    decoded = (read_image(path, shape) for path in _shown(paths, "Decoding"))
-    images = collect(decoded, (len(paths), *shape), lambda: key, keep=True, copies=_COPIES)
-    return _arrange(images, labels, splits, classes, key, paths)
-
-
-def _own_shape(paths: Sequence[Path], max_side: int) -> list[int]:
-    """Reading every header also finds most unreadable files before the slow decoding starts."""
-    sizes, in_colour_mode = zip(*map(read_header, _shown(paths, "Checking")), strict=True)
-    return [3 if any(map(has_colour, compress(paths, in_colour_mode))) else 1, *usual_size(sizes, max_side)]
-
-
-def _from_npz(path: Path, size: tuple[int, int] | None, channels: int | None, max_side: int) -> Dataset:
-    key, parts = files_key([path]), read_npz(path)
-    labels = [label for _, names in parts.values() for label in names]
-    splits = [split for split, (_, names) in parts.items() for _ in names]
-    classes = find_classes(path, labels, splits)
-    batches = [batch for images, _ in parts.values() for batch in images.split(64)]
-    height, width = size or usual_size([(batch.shape[2], batch.shape[3]) for batch in batches], max_side)
-    channels = channels or (3 if any((batch != batch[:, :1]).any() for batch in batches) else 1)
-    shape = (channels, height, width)
-    reshaped = (reshape_images(batch, shape) for batch in batches)
-    images = collect(reshaped, (len(labels), *shape), lambda: key, copies=_COPIES)
-    return _arrange(images, labels, splits, classes, key)
-
-
-def _arrange(
-    images: Tensor,
-    labels: Sequence[str],
-    splits: Sequence[str],
-    classes: Sequence[str],
-    key: str,
-    paths: Sequence[Path] = (),
-) -> Dataset:
-    """Put each split in content order. `key` identifies the images, so that only the first load hashes them."""
-    numbers = {name: number for number, name in enumerate(classes)}
-    whole = Split(images, torch.tensor([numbers[label] for label in labels]))
-    key = f"{key} {images.shape} {fingerprint(whole.labels)}"
-    order = torch.tensor(remembered(key, lambda: canonical_order(whole).tolist()))
-    members = {name: order[torch.tensor([split == name for split in splits])[order]] for name in set(splits)}
+def load_path(path: Path, request: Request) -> Dataset:
+    contents = list_contents(path, request, hint=request.reading != RELEASED)
+    classes = find_classes(path, contents.labels, contents.splits)
+    loaded = _load(path, contents, classes, request)
+    given = [name for name in ("train", "validation", "test") if name in contents.splits]
+    members = {
+        name: loaded.order[torch.tensor([split == name for split in contents.splits])[loaded.order]] for name in given
+    }
     if "test" not in members:
-        held = leading_share(whole.labels[members["train"]], TEST_SHARE)
-        members |= {"train": members["train"][~held], "test": members["train"][held]}
-    parts = {name: take(whole, indices, f"{key} {fingerprint(indices)}") for name, indices in members.items()}
-    test_files = tuple(paths[index] for index in members["test"].tolist()) if paths else ()
-    return Dataset(parts["train"], parts["test"], tuple(classes), parts.get("validation"), test_files)
+        whole, train = loaded.whole, members["train"]
+        groups = None if whole.groups is None else whole.groups[train]
+        held = choose(whole.labels[train], loaded.ranks[train], groups, TEST_SHARE, loaded.reading)
+        members |= {"train": train[~held], "test": train[held]}
+    parts = {name: loaded.part(indices) for name, indices in members.items()}
+    warn_of_overlap(parts, {name: loaded.ranks[indices].tolist() for name, indices in members.items()})
+    test_files = tuple(contents.paths[index] for index in members["test"].tolist()) if contents.paths else ()
+    return Dataset(parts["train"], parts["test"], classes, parts.get("validation"), test_files, loaded.reading)
 
 
-def _shown(paths: Sequence[Path], doing: str) -> Iterator[Path]:
-    """The paths, behind a progress bar that appears only once they are used, and only in a terminal."""
-    console = Console(stderr=True)
-    yield from track(paths, f"{doing} images", console=console, transient=True) if sys.stderr.isatty() else paths
+def load_whole(path: Path, classes: Sequence[str], request: Request) -> Split:
+    contents = list_contents(path, request)
+    if unknown := sorted(set(contents.labels) - set(classes)):
+        raise ValueError(f"{path} has classes that the model lacks: {_some(unknown)}; it knows {_some(classes)}")
+    loaded = _load(path, contents, classes, request)
+    return loaded.part(loaded.order)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
+
+
+def _load(source: Path, contents: Contents, classes: Sequence[str], request: Request) -> _Loaded:
+    if request.group is not None and not any(contents.groups):
+        raise ValueError(f"{source} has no subfolders to group its images by")
+    images, reading, key = contents.pixels()
+    key = f"{key} {images.shape}"
+    ranks = torch.tensor(remembered(key, lambda: content_ranks(images).tolist()))
+    if reading != RELEASED:
+        _check_blank(source, images, ranks, contents.paths)
+    numbers = {name: number for number, name in enumerate(classes)}
+    labels, groups = torch.tensor([numbers[label] for label in contents.labels]), None
+    if request.group is not None:  # a name gives the same number in every load; an image without one stands alone
+        names = zip(contents.groups, ranks.tolist(), strict=True)
+        groups = torch.tensor([derive(name.casefold()) if name else derive(key, rank) for name, rank in names])
+    return _Loaded(Split(images, labels, groups), ranks, canonical_order(ranks, labels), reading, key)
+
+
+def _check_blank(source: Path, images: Tensor, ranks: Tensor, paths: Sequence[Path]) -> None:
+    """Refuse a set that is one flat colour throughout, and warn if transparency has wiped some images."""
+    pale = (images[:, 0, 0, 0] == 255).nonzero().flatten().tolist() if paths else []
+    white = [paths[index] for index in pale if images[index].numpy().min() == 255]
+    wiped = next(filter(_is_drawn_in_alpha, white), None)
+    if len(images) > 1 and not ranks.any() and (images[0] == images[0, :, :1, :1]).all():
+        cause = f"{wiped} {_WHITE_ON_NOTHING}" if wiped else f"every pixel reads as {images[0, :, 0, 0].tolist()}"
+        raise ValueError(f"all images of {source} come out blank: {cause}")
+    if wiped:
+        warnings.warn(f"{len(white):,} images come out blank: {wiped} {_WHITE_ON_NOTHING}", stacklevel=2)
+
+
+def _is_drawn_in_alpha(path: Path) -> bool:
+    alpha = decode(path).alpha
+    return alpha is not None and bool(alpha.min() != alpha.max())

@@ -1,14 +1,17 @@
 """A CSV file of paths and labels, as people and spreadsheets write it."""
 
-import codecs
 import csv
 import io
 import re
+import shlex
+import warnings
 from itertools import islice
 from math import inf
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
-from divlib.datasets._reading import reading
+from divlib._names import check_name
+from divlib.datasets._errors import blaming, regular
 from divlib.datasets.files.folders import LabelledFile
 from divlib.datasets.files.locate import Locator
 from divlib.datasets.files.naming import class_name, split_named, squeezed
@@ -20,48 +23,75 @@ _HEADINGS = {
     "label": ("labels?", "(class|label|category)(name|label)|class(es)?|category", "(class|label)id|targets?|y"),
     "split": ("split|subset|set|partition|phase|usage",),
 }
+_GROUP_HEADING = (
+    "(patient|subject|participant|person|user|writer|animal|object|item|product|case|study|series|session|visit|exam"
+    "|lesion|specimen|slide|video|clip|scene|track|group|individual)s?(name|code|key|no|nr|num|number)?|mrn|.*(?<!val)id"
+)
 _Rows = dict[int, list[str]]  # by line number
 
 
-def list_table(path: Path) -> list[LabelledFile]:
-    """Relative paths start from the table's own folder."""
-    with reading(path):
+class _Table(NamedTuple):
+    rows: _Rows  # those below any title and heading
+    columns: dict[str, int]  # which column has which role
+    heading: list[str]  # of empty names, where the file has none
+
+
+def list_table(path: Path, group: str | None = None, hint: bool = False) -> list[LabelledFile]:
+    """Relative paths start from the table's own folder.
+
+    `group` is a column's heading, or "folder" for each image's own. Without one, `hint` warns of a likely column.
+    """
+    from bs4 import UnicodeDammit
+
+    with blaming(path):
         locator = Locator(path.parent)
-        rows, columns, width = _parse(_decode(path.read_bytes()), locator)
-        if not rows:
+        # A byte-order mark comes first. Windows-1252 is what Excel writes on Western Windows.
+        text = UnicodeDammit(regular(path).read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+        table = _parse(text or "", locator, group)
+        if group not in (None, "folder") and "group" not in table.columns:
+            check_name("column", group, [name for name in table.heading if name] or ["folder"])
+        if not table.rows:
             raise ValueError("it lists no images")
-        files = {line: _read_row(line, cells, columns, width, locator) for line, cells in rows.items()}
+        files = {line: _read_row(line, table, locator, by_folder=group == "folder") for line in table.rows}
         if all(split_named(file.label) for file in files.values()):
             raise ValueError("it has splits but no labels; add a column headed 'label'")
         first_lines: dict[Path, int] = {}
         for line, file in files.items():
             if files[first := first_lines.setdefault(file.path, line)] != file:
-                raise ValueError(f"lines {first} and {line} give {file.path.name} different labels or splits")
+                raise ValueError(f"lines {first} and {line} give {file.path.name} different labels, splits or groups")
+    if hint and group is None:
+        _hint_at_groups(path, table)
     if all(re.fullmatch(r"-?\d+(\.0+)?", file.label) for file in files.values()):  # pandas writes 3 as 3.0
         return [file._replace(label=file.label.partition(".")[0]) for file in files.values()]
     return list(files.values())
 
 
-def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252")  # what Excel writes on Western Windows
+def _hint_at_groups(path: Path, table: _Table) -> None:
+    """A column is likely if it is named like an id, repeats some values, and does more than restate the label."""
+    for k, name in enumerate(table.heading):
+        if k not in table.columns.values() and re.fullmatch(_GROUP_HEADING, squeezed(name)):
+            pairs = [(row[k], row[table.columns["label"]]) for row in table.rows.values() if any(row[k : k + 1])]
+            count, labels = len(dict(pairs)), {label for _, label in pairs}
+            if 1 < count < len(pairs) and len(set(pairs)) > len(labels):
+                warnings.warn(
+                    f"{path} has {count:,} values of {name!r} for {len(pairs):,} images. If those are patients or "
+                    f"objects, scores will look too good unless each stays in one split: pass group={name!r}, "
+                    f"or --group {shlex.quote(name)}",
+                    stacklevel=2,
+                )
+                return
 
 
-def _parse(text: str, locator: Locator) -> tuple[_Rows, dict[str, int], int]:
-    """The rows below any title and heading, which column is which, and the number of columns."""
+def _parse(text: str, locator: Locator, group: str | None) -> _Table:
     rows = max((_rows(text, delimiter) for delimiter in ",;\t|"), key=_plausibility)
     start = next((k for k, cells in rows.items() if any(_names_an_image(c) or locator.find(c) for c in cells)), inf)
     for line in reversed([k for k in rows if k < start]):
-        if columns := _columns_by_heading(heading := rows[line]):
-            return {k: cells for k, cells in rows.items() if k > line and cells != heading}, columns, len(heading)
+        if columns := _columns_by_heading(heading := rows[line], group):
+            return _Table({k: cells for k, cells in rows.items() if k > line and cells != heading}, columns, heading)
     body = {k: cells for k, cells in rows.items() if k >= start}
     for cells in body.values():
         if columns := _columns_by_content(cells):
-            return body, columns, len(cells)
+            return _Table(body, columns, [""] * len(cells))
     raise ValueError("it needs a column of paths and a column of labels; head them 'path' and 'label'")
 
 
@@ -84,8 +114,9 @@ def _rows(text: str, delimiter: str) -> _Rows:
     return rows
 
 
-def _columns_by_heading(cells: list[str]) -> dict[str, int]:
-    columns: dict[str, int] = {}
+def _columns_by_heading(cells: list[str], group: str | None = None) -> dict[str, int]:
+    named = [k for k, cell in enumerate(cells) if group and cell and squeezed(cell) == squeezed(group)]
+    columns = {"group": named[0]} if named else {}
     for role, patterns in _HEADINGS.items():
         matches = [k for pattern in patterns for k, cell in enumerate(cells) if re.fullmatch(pattern, squeezed(cell))]
         if matches:
@@ -111,10 +142,11 @@ def _names_an_image(cell: str) -> bool:
     return PureWindowsPath(cell).suffix.lower() in IMAGE_SUFFIXES
 
 
-def _read_row(line: int, cells: list[str], columns: dict[str, int], width: int, locator: Locator) -> LabelledFile:
+def _read_row(line: int, table: _Table, locator: Locator, by_folder: bool) -> LabelledFile:
+    cells, width = table.rows[line], len(table.heading)
     if len(cells) > width:
         raise ValueError(f"line {line} has {len(cells)} cells, not {width}; put quotes around text with a separator")
-    values = {role: cells[k] if k < len(cells) else "" for role, k in columns.items()}
+    values = {role: cells[k] if k < len(cells) else "" for role, k in table.columns.items()}
     for role, value in values.items():
         if not value:
             raise ValueError(f"line {line} has no {role}")
@@ -122,4 +154,5 @@ def _read_row(line: int, cells: list[str], columns: dict[str, int], width: int, 
         raise ValueError(f"line {line} has the split {values['split']!r}, which is not train, validation or test")
     if not (file := locator.find(values["path"])):
         raise ValueError(f"line {line} names {values['path']!r}, which is no file (paths start from {locator.folder})")
-    return LabelledFile(file, class_name(values["label"]), split)
+    group = values.get("group", str(file.parent.resolve()) if by_folder else "")
+    return LabelledFile(file, class_name(values["label"]), split, class_name(group))

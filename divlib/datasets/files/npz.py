@@ -4,47 +4,58 @@ import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from divlib.datasets import cache
-from divlib.datasets._reading import reading
-from divlib.datasets.arrays import as_images
+from divlib.datasets._errors import blaming, regular
+from divlib.datasets.arrays import channels_first
 from divlib.datasets.files.naming import class_name, split_named, squeezed
 
 _ROLES = {"images": "x|images?|imgs?|data|inputs?|features|arr0", "labels": "y|labels?|targets?|arr1"}
 _CLASS_NAMES = "classes|(class|label|target)names"
 
 
-def read_npz(path: Path) -> dict[str, tuple[Tensor, list[str]]]:
-    """The images and their class names, for each split that the file has."""
+class Part(NamedTuple):
+    images: np.ndarray  # as stored
+    labels: list[str]
+    groups: list[str]
+
+
+def read_npz(path: Path, group: str | None) -> dict[str, Part]:
+    """Each split that the file has. `group` is a key, which takes a split's name as the others do."""
     splits = {}
-    with reading(path), zipfile.ZipFile(path) as archive:
+    with blaming(path), zipfile.ZipFile(regular(path)) as archive:
         keys = [name.removesuffix(".npy") for name in archive.namelist()]
         names = next((_array(archive, key) for key in keys if re.fullmatch(_CLASS_NAMES, squeezed(key))), None)
-        for split, found in _pair_up(keys).items():
-            images = as_images(_array(archive, found["images"]))
+        for split, found in _pair_up(keys, group).items():
+            count = len(channels_first(images := _array(archive, found["images"])))
             labels = _label_names(_array(archive, found["labels"]), names)
-            if len(labels) != len(images):
-                raise ValueError(
-                    f"{found['images']!r} has {len(images):,} images, but {found['labels']!r} {len(labels):,} labels"
-                )
-            splits[split] = images, labels
+            groups = [""] * count if group is None else _label_names(_array(archive, found["groups"]), None)
+            for role, values in (("labels", labels), ("groups", groups)):
+                if len(values) != count:
+                    raise ValueError(
+                        f"{found['images']!r} has {count:,} images, but {found[role]!r} {len(values):,} {role}"
+                    )
+            splits[split] = Part(images, labels, groups)
     return splits
 
 
-def _pair_up(keys: list[str]) -> dict[str, dict[str, str]]:
-    """For each split, the keys of its images and its labels."""
+def _pair_up(keys: list[str], group: str | None) -> dict[str, dict[str, str]]:
+    """For each split, the keys of its images, its labels and, if asked for, its groups."""
     pairs: dict[str, dict[str, str]] = {}
+    roles = _ROLES | ({} if group is None else {"groups": squeezed(group)})
     for key in keys:
-        for role, words in _ROLES.items():
+        for role, words in roles.items():
             match = re.fullmatch(f"(?:{words})(.*)|(.*?)(?:{words})", squeezed(key))
             split = split_named(match[1] or match[2] or "train") if match else None
             if split and (other := pairs.setdefault(split, {}).setdefault(role, key)) != key:
                 raise ValueError(f"both {other!r} and {key!r} could be the {split} {role}")
-    if not pairs or any(len(found) < 2 for found in pairs.values()):
+    if not pairs or any(_ROLES.keys() - found.keys() for found in pairs.values()):
         raise ValueError(f"it needs the keys images and labels, or x_train, y_train, x_test and y_test, but has {keys}")
+    if any(len(found) < len(roles) for found in pairs.values()):
+        raise ValueError(f"it needs a key {group!r} for each split to group the images by, but has {keys}")
     return pairs
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from divlib.datasets._reading import reading
-from divlib.datasets.images import open_image
+from divlib.datasets._errors import blaming
+from divlib.datasets.decoding import starts_as_image
 
 # Formats that cannot be decoded are listed too, so that such a file is refused by name and not passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -29,31 +29,42 @@ def find_images(paths: str | Path | Iterable[str | Path]) -> Iterator[Path]:
     return (image for path in given for image in (images_under(path) if path.is_dir() else [path]))
 
 
-def images_under(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Links are followed, except back to a folder `above`."""
-    if (real := folder.resolve()) not in above:
-        for path in entries(folder):
-            if path.is_dir():
-                yield from images_under(path, above | {real})
-            elif is_image(path):
-                yield path
+def images_under(folder: Path, searched: Iterable[Path] = (), released: bool = False) -> Iterator[Path]:
+    """A link to a folder is followed once, and only if it leads away from this one and the other `searched` ones.
+
+    `searched` holds resolved paths. With `released`, any link is followed that does not close a loop.
+    """
+    covered = {folder.resolve(), *searched}
+
+    def walk(here: Path, above: set[Path]) -> Iterator[Path]:
+        for path in entries(here):
+            if not path.is_dir():
+                yield from [path] if is_image(path, released) else []
+            elif (real := path.resolve()) not in above:
+                if path.is_symlink() and not released:
+                    if any(other.is_relative_to(real) or _reaches(other, real) for other in covered):
+                        continue
+                    covered.add(real)
+                yield from walk(path, above | {real})
+
+    return walk(folder, {folder.resolve()})
+
+
+def _reaches(folder: Path, inner: Path) -> bool:
+    return inner.is_relative_to(folder) and not any(map(_is_junk, inner.relative_to(folder).parts))
+
+
+def _is_junk(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _JUNK
 
 
 def entries(folder: Path) -> list[Path]:
     """A folder's files and folders in the order of their names, without the junk."""
-    with reading(folder):
-        kept = [path for path in folder.iterdir() if not path.name.startswith(".") and path.name.lower() not in _JUNK]
+    with blaming(folder):
+        kept = [path for path in folder.iterdir() if not _is_junk(path.name)]
     return sorted(kept, key=lambda path: path.name)
 
 
-def is_image(file: Path) -> bool:
+def is_image(file: Path, released: bool = False) -> bool:
     """By its extension, or failing that by its first bytes."""
-    if file.suffix.lower() in IMAGE_SUFFIXES:
-        return True
-    if not file.is_file():
-        return False
-    try:
-        with open_image(file):
-            return True
-    except ValueError:
-        return False
+    return file.suffix.lower() in IMAGE_SUFFIXES or (file.is_file() and starts_as_image(file, released))

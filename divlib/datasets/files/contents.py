@@ -1,0 +1,109 @@
+"""What a folder, a CSV file or an .npz holds: first its labels, and on request its pixels."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from rich.progress import track
+from torch import Tensor
+
+from divlib.datasets._errors import blaming
+from divlib.datasets.arrays import as_images
+from divlib.datasets.cache import collect, files_key, remembered
+from divlib.datasets.files.folders import LabelledFile, list_folder
+from divlib.datasets.files.manifest import list_table
+from divlib.datasets.files.npz import Part, read_npz
+from divlib.datasets.images import has_colour, read_image, reshape_images, survey
+from divlib.datasets.ranges import RELEASED, Reading, peaks_of, settle, warn_of_black
+from divlib.datasets.shapes import DEFAULT_MAX_SIDE, usual_size
+
+_COPIES = 3  # on disk: as decoded, in content order, and once more when a validation split is held out
+
+
+class Request(NamedTuple):
+    """`load_dataset`'s arguments, checked."""
+
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    max_side: int = DEFAULT_MAX_SIDE
+    group: str | None = None
+    reading: Reading | None = None
+
+
+class Pixels(NamedTuple):
+    images: Tensor
+    reading: Reading
+    key: str  # identifies the images, so that only the first load hashes them
+
+
+class Contents(NamedTuple):
+    """One entry for each image, but no `paths` for arrays. An image in no group has the group ""."""
+
+    labels: Sequence[str]
+    splits: Sequence[str]
+    groups: Sequence[str]
+    paths: Sequence[Path]
+    pixels: Callable[[], Pixels]
+
+
+def list_contents(path: Path, request: Request, hint: bool = False) -> Contents:
+    """`hint` points out a table's column that looks like a group."""
+    if path.is_dir():
+        return _of_files(list_folder(path, request.group, request.reading == RELEASED), request)
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return _of_files(list_table(path, request.group, hint), request)
+    if path.suffix.lower() == ".npz":
+        parts = read_npz(path, request.group)
+        rows = [(*row, name) for name, part in parts.items() for row in zip(part.labels, part.groups, strict=True)]
+        labels, groups, splits = zip(*rows, strict=True)
+        return Contents(labels, splits, groups, (), partial(_converted, path, parts, request))
+    raise ValueError(f"{path} is not a folder of class folders, a .csv of paths and labels, or an .npz")
+
+
+def _of_files(files: list[LabelledFile], request: Request) -> Contents:
+    paths, labels, splits, groups = zip(*files, strict=True)
+    return Contents(labels, splits, groups, paths, partial(_decoded, paths, request))
+
+
+def _decoded(paths: Sequence[Path], request: Request) -> Pixels:
+    key = files_key(paths)
+    channels, size, reading, peaks = remembered(
+        f"{key} {request.max_side} {request.reading}", lambda: _surveyed(paths, request)
+    )
+    warn_of_black(dict(zip(paths, peaks, strict=True)), reading)
+    height, width = request.size or size
+    shape, key = (request.channels or channels, height, width), f"{key} {reading}"
+    decoded = (read_image(path, shape, reading) for path in _shown(paths, "Decoding"))
+    return Pixels(collect(decoded, (len(paths), *shape), lambda: key, keep=True, copies=_COPIES), reading, key)
+
+
+def _surveyed(paths: Sequence[Path], request: Request) -> list[Any]:
+    """Reading every header also finds most unreadable files before the slow decoding starts."""
+    found = {path: survey(path, request.reading) for path in _shown(paths, "Checking")}
+    peaks = [found[path].peaks for path in paths]
+    with blaming(max(paths, key=lambda path: found[path].peaks.get("floats", 0))):  # only floats can overshoot
+        reading = settle(peaks, request.reading)
+    colour = any(has_colour(path, reading) for path, one in found.items() if one.may_have_colour)
+    return [3 if colour else 1, usual_size([found[path].size for path in paths], request.max_side), reading, peaks]
+
+
+def _converted(path: Path, parts: dict[str, Part], request: Request) -> Pixels:
+    with blaming(path):
+        peaks = {f"the {name} split of {path}": peaks_of(part.images) for name, part in parts.items()}
+        reading = settle(peaks.values(), request.reading)
+        batches = [batch for part in parts.values() for batch in as_images(part.images, reading).split(64)]
+    warn_of_black(peaks, reading)
+    height, width = request.size or usual_size([(one.shape[2], one.shape[3]) for one in batches], request.max_side)
+    channels = request.channels or (3 if any((batch != batch[:, :1]).any() for batch in batches) else 1)
+    shape, key = (channels, height, width), f"{files_key([path])} {reading}"
+    reshaped = (reshape_images(batch, shape) for batch in batches)
+    return Pixels(collect(reshaped, (sum(map(len, batches)), *shape), lambda: key, copies=_COPIES), reading, key)
+
+
+def _shown(paths: Sequence[Path], doing: str) -> Iterator[Path]:
+    """The paths, behind a progress bar that appears only once they are used, and only in a terminal."""
+    console = Console(stderr=True)
+    yield from track(paths, f"{doing} images", console=console, transient=True) if sys.stderr.isatty() else paths
