@@ -5,11 +5,12 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
-from torchvision import models
+from torchvision import models, transforms
 
 import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, TreeNet, backbone, forward_with_noise
 from divlib.models import ENSEMBLES
+from divlib.models.backbones import fixed_size
 from divlib.models.members import batch_norms
 
 KINDS = {"deep": DeepEnsemble, "batch": BatchEnsemble, "fdl": FDLEnsemble} | {
@@ -191,6 +192,10 @@ def test_damaged_and_foreign_models_are_refused(tmp_path):
         (lambda: TreeNet(Own(), 2, "hiden"), "did you mean 'hidden'"),
         (lambda: TreeNet(small(), 2, 5), "0 to 4"),
         (lambda: DeepEnsemble(small(), 0), "at least 1"),
+        (lambda: DeepEnsemble(small(), 1, std=[0]), "std no zero"),
+        (lambda: DeepEnsemble.from_members(small()), "a list"),
+        (lambda: DeepEnsemble(Own(), 1).predict_proba(IMAGES[..., :9]), r"shape \(3, 12, 9\)"),
+        (lambda: backbone("torchvision/resnet18", 10, norm="group"), "its own layers"),
         (lambda: DeepEnsemble(small(), 1).predict_proba(IMAGES * 255), r"0\.\.1"),
     ],
 )
@@ -243,3 +248,84 @@ def test_a_new_head_with_batch_norm_does_not_cost_a_trained_body_its_weights():
     torch.manual_seed(0)
     network = nn.Sequential(trained(Own()), nn.BatchNorm1d(5), nn.Linear(5, 5))
     assert torch.equal(DeepEnsemble(network, 2).branches[1][0].conv.weight, network[0].conv.weight)
+
+
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.position, self.scale = nn.Parameter(0.02 * torch.randn(36, 12)), nn.Parameter(torch.ones(12))
+        self.attention, self.out = nn.MultiheadAttention(12, 2, batch_first=True), nn.Linear(12, 5)
+
+    def forward(self, x):
+        x = x.flatten(1, 2) * self.scale + self.position
+        return self.out(self.attention(x, x, x)[0].mean(1))
+
+
+@pytest.mark.parametrize("function", [False, True])
+def test_parameters_that_no_layer_resets_differ_between_members_too(function):
+    network = Attending()
+    networks = [network, *DeepEnsemble((lambda: network) if function else network, 2, pretrained=False).branches]
+    for name in ("position", "attention.in_proj_weight"):
+        values = torch.stack([each.get_parameter(name).flatten() for each in networks])
+        assert (torch.corrcoef(values) - torch.eye(3)).abs().max() < 0.25
+        torch.testing.assert_close(values.std(1), values[0].std().expand(3))
+    assert torch.equal(networks[1].scale, torch.ones(12))
+
+
+def test_from_members_changes_no_weight_and_needs_no_training(tmp_path):
+    networks = [trained(small()).eval() for _ in range(3)]
+    model = DeepEnsemble.from_members(networks)
+    torch.testing.assert_close(model(IMAGES), torch.stack([network(IMAGES) for network in networks]))
+    torch.testing.assert_close(model.branches.state_dict(), nn.ModuleList(networks).state_dict(), rtol=0, atol=0)
+    divlib.save(model, path := tmp_path / "m.safetensors")
+    assert torch.equal(divlib.load(path)(IMAGES), model(IMAGES)) and divlib.load(path).shape == (3, 12, 12)
+    with pytest.raises(ValueError, match=r"from_members\(\[network\]\)"):
+        divlib.fit(networks[0], (IMAGES, [0] * 6))
+
+
+@pytest.mark.parametrize("statistics", [{}, {"mean": [0.4], "std": [0.2]}])
+def test_members_may_differ_in_architecture_and_each_is_normalised_once(statistics, tmp_path):
+    ours, theirs, own = small().eval(), backbone("torchvision/shufflenet_v2_x0_5", 5).eval(), Own().eval()
+    inputs = transforms.Normalize(**statistics or {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]})(IMAGES)
+    expected = torch.stack(
+        [nn.Sequential(*list(ours)[1:])(inputs), theirs(inputs), own(inputs if statistics else IMAGES)]
+    )
+    model = DeepEnsemble.from_members([ours, theirs, own], **statistics)
+    model.batched = True
+    divlib.save(model, path := tmp_path / "m.safetensors")
+    for network in (model, model.folded(), divlib.load(path, [small(), theirs, Own()])):
+        torch.testing.assert_close(network(IMAGES), expected, atol=1e-5, rtol=1e-4)
+    divlib.save(DeepEnsemble.from_members([ours, theirs], **statistics), path)
+    torch.testing.assert_close(divlib.load(path)(IMAGES), expected[:2], atol=1e-5, rtol=1e-4)
+
+
+def test_a_timm_network_needs_no_code_to_be_loaded_and_knows_its_size(tmp_path):
+    timm = pytest.importorskip("timm")
+    model = DeepEnsemble.from_members([timm.create_model("test_resnet", num_classes=5)])
+    divlib.save(model, path := tmp_path / "m.safetensors")
+    assert torch.equal(divlib.load(path)(IMAGES), model(IMAGES))
+    names = ["timm/vit_tiny_patch16_384", "timm/swin_tiny_patch4_window7_224.ms_in1k", "torchvision/vit_b_16"]
+    assert [fixed_size(name) for name in (*names, "timm/resnet18.a1_in1k", "resnet8")] == [384, 224, 224, None, None]
+
+
+def test_a_state_dict_keeps_the_temperature_and_the_calibration():
+    source, target = nn.Sequential(TreeNet(small(), 2)), nn.Sequential(TreeNet(small(), 2, seed=1))
+    uncalibrated = source.state_dict()
+    source[0].temperature, source[0].calibration = 1.7, {"sets.0.9": torch.arange(5.0)}
+    for state in (source.state_dict(), dict(uncalibrated)):  # the second is as older ones are, and says nothing of them
+        target.load_state_dict(state)
+        assert torch.equal(target[0].predict_proba(IMAGES), source[0].predict_proba(IMAGES))
+        torch.testing.assert_close(target[0].calibration, source[0].calibration)
+    target.load_state_dict(uncalibrated)
+    assert (target[0].temperature, target[0].calibration) == (None, {})
+
+
+@pytest.mark.parametrize("temperature", [0, -1, float("nan"), float("inf"), "2"])
+def test_a_temperature_must_be_positive(temperature):
+    with pytest.raises(ValueError, match="temperature must be a positive number"):
+        DeepEnsemble(Own(), 1).temperature = temperature
+
+
+def test_predict_proba_takes_channels_last_arrays():
+    model, array = DeepEnsemble(Own(), 2), IMAGES.permute(0, 2, 3, 1).numpy()
+    assert torch.equal(model.predict_proba(array[..., ::-1]), model.predict_proba(IMAGES.flip(1)))

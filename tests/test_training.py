@@ -1,19 +1,25 @@
 import copy
+import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader, TensorDataset
+from torchvision.models import GoogLeNet
 from torchvision.transforms import functional as T
 
 import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet, fit, regularizers
 from divlib.datasets.augment import augment
+from divlib.training.batches import Batches
 from divlib.training.objective import adversarial, objective
 
 CPU = Speed(device="cpu")
 QUICK = Recipe(epochs=2, batch_size=32, lr=1e-2)
+UNSEEDABLE = random.Random(0).random  # a transform's own generator, out of divlib's reach
 
 
 def small():
@@ -224,3 +230,140 @@ def test_refuses_data_that_does_not_fit_the_network(train):
         fit(TreeNet(small(), 2), (train.images, train.labels + 1))
     with pytest.raises(ValueError, match="cannot take images"):
         fit(TreeNet(small(), 2), (train.images.repeat(1, 3, 1, 1), train.labels))
+
+
+class Listed(torch.utils.data.Dataset):
+    """Images with a random transform that draws from `draw`."""
+
+    def __init__(self, images, labels, draw):
+        self.images, self.labels, self.draw = images, labels, draw
+
+    def __len__(self):
+        return len(self.labels)
+
+    def __getitem__(self, i):
+        return self.images[i].flip(2) if self.draw() > 0.5 else self.images[i], self.labels[i]
+
+
+def shuffled(dataset):
+    return DataLoader(dataset, 32, shuffle=True, generator=torch.Generator().manual_seed(1))
+
+
+@pytest.mark.parametrize("wrap", [lambda dataset: dataset, shuffled])
+@pytest.mark.parametrize("draw", [lambda: torch.rand(()), random.random, np.random.rand, UNSEEDABLE])
+def test_a_checkpoint_knows_its_dataset(wrap, draw, train, tmp_path):
+    def run(images, labels):
+        source = wrap(Listed(images, labels, draw))
+        return fit(TreeNet(small(), 2), source, replace(QUICK, epochs=1), checkpoint=tmp_path / "checkpoint")
+
+    assert run(train.images, train.labels).equals(run(train.images, train.labels))
+    with pytest.raises(ValueError, match=r"another run .*data"):
+        run(train.images, train.labels.flip(0))
+    if draw is not UNSEEDABLE:
+        with pytest.raises(ValueError, match=r"another run .*data"):
+            run(255 - train.images, train.labels)
+
+
+def test_a_checkpoint_knows_what_the_shapes_of_its_tensors_do_not_show(train, tmp_path):
+    recipe = replace(QUICK, epochs=1, regularizer="sd", noise_source="images")
+    fit(TreeNet(small(), 2), train, recipe, noise=train.images, checkpoint=(path := tmp_path / "checkpoint"))
+    for model, noise, cause in [
+        (TreeNet(small(), 2), train.images[1:], "noise"),
+        (TreeNet(small(), 2, mean=[0.1]), train.images, "normalisation"),
+        (TreeNet(divlib.backbone("resnet8", 10, shape=(1, 8, 8), width=4, stride=2), 2), train.images, "backbone"),
+    ]:
+        model.temperature = 2
+        with pytest.raises(ValueError, match=cause):
+            fit(model, train, recipe, noise=noise, checkpoint=path)
+        assert model.temperature == 2
+
+
+def test_validation_is_scored_each_epoch_survives_a_resume_and_changes_no_training(digits, train, tmp_path):
+    def interrupt(row):
+        rows.append(row)
+        raise KeyboardInterrupt
+
+    plain, model, rows, held = TreeNet(small(), 2), TreeNet(small(), 2), [], digits.test[:50]
+    expected = fit(plain, train, QUICK, speed=CPU)
+    options = {"checkpoint": tmp_path / "checkpoint", "speed": CPU}
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, train, QUICK, validation=held, on_epoch=interrupt, **options)
+    model.temperature, model.calibration, model.shape = 2, {"threshold": torch.ones(1)}, None
+    loader = DataLoader(TensorDataset(held.images, held.labels), 16)
+    curve = fit(model, train, QUICK, validation=loader, on_epoch=rows.append, **options)
+    assert_same_weights(model, plain)
+    assert (model.temperature, model.calibration, model.shape) == (None, {}, (1, 8, 8))
+    assert rows == curve.to_dict("records") and curve.loss.equals(expected.loss)
+    scores = divlib.evaluate(plain, held, shift=False).to_frame().loc[0]
+    for name in ("accuracy", "nll", "ece"):
+        assert rows[-1][f"validation_{name}"] == pytest.approx(scores[name], abs=1e-5)
+
+
+def test_work_between_epochs_is_not_counted_as_training_time(train, monkeypatch):
+    def tick(*_):
+        now[0] += 1
+
+    now, model = [0], TreeNet(small(), 2)
+    monkeypatch.setattr("divlib.training.loop._clocks", lambda: (now[0], now[0]))
+    model.register_forward_hook(tick)
+    curve = fit(model, train, QUICK, validation=train, on_epoch=tick, speed=CPU)
+    assert curve.seconds.tolist() == curve.steps.tolist()
+
+
+def test_balance_draws_each_class_equally_often_and_uses_every_rare_image():
+    labels = torch.tensor([0] * 90 + [3] * 8 + [1] * 22)
+    images = torch.arange(120, dtype=torch.uint8).view(-1, 1, 1, 1)
+
+    def drawn(source, epoch, start=0):
+        batches = Batches(source, 10, 0, torch.device("cpu"), balance=True)
+        return torch.cat([images.flatten() for images, _ in batches.epoch(epoch, start)]).long()
+
+    order = drawn((images, labels), 0)
+    assert labels[order].bincount().tolist() == [40, 40, 0, 40]
+    assert order.bincount()[90:98].tolist() == [5] * 8 and order.bincount()[:90].max() == 1
+    assert torch.equal(drawn(TensorDataset(images, labels), 0, 5), order[50:])
+    assert not torch.equal(drawn((images, labels), 1), order)
+    with pytest.raises(ValueError, match="WeightedRandomSampler"):
+        fit(TreeNet(small(), 2), DataLoader(TensorDataset(images, labels)), Recipe(balance=True))
+
+
+def dense(*ending):
+    return nn.Sequential(nn.Flatten(), nn.Linear(64, 8), nn.BatchNorm1d(8), nn.Linear(8, 10), *ending)
+
+
+@pytest.mark.parametrize(("split_batch", "count"), [(False, 65), (True, 66)])
+def test_a_last_batch_that_is_too_small_is_filled_up(split_batch, count, train):
+    model = (BatchEnsemble if split_batch else DeepEnsemble)(dense(), 3)
+    loader = DataLoader(TensorDataset(train.images[:count], train.labels[:count]), 32)
+    assert fit(model, loader, replace(QUICK, split_batch=split_batch), speed=CPU).steps.tolist() == [3, 3]
+    batches = Batches(loader, 32, 0, torch.device("cpu"))
+    batches.expect(10, fewest=3)
+    ((_, labels),) = batches.epoch(0, start=2)
+    assert labels.tolist() == [*train.labels[64:count], *train.labels[count - 32 : 64]]
+
+
+class WithExtras(nn.Module):
+    def forward(self, x):
+        return (x, x) if self.training else x
+
+
+@pytest.mark.parametrize("kind", [DeepEnsemble, BatchEnsemble])
+@pytest.mark.parametrize(
+    ("ending", "message"), [(nn.Softmax(1), "Softmax"), (nn.Sigmoid(), "Sigmoid"), (WithExtras(), "one tensor.*tuple")]
+)
+def test_refuses_a_network_that_does_not_return_logits(kind, ending, message, train):
+    with pytest.raises(ValueError, match=message):
+        fit(kind(dense(ending), 2), train, QUICK)
+
+
+def test_scoring_a_network_that_returns_probabilities_warns(train):
+    with pytest.warns(UserWarning, match="Softmax"):
+        divlib.evaluate(DeepEnsemble.from_members([dense(), dense(nn.Softmax(1))]), train, shift=False)
+
+
+def test_trains_googlenet(train):
+    model = DeepEnsemble(GoogLeNet(10, init_weights=False), 1)
+    images = F.interpolate(train.images[:2], 16).repeat(1, 3, 1, 1)
+    before = model.branches[0].fc.weight.clone()
+    fit(model, (images, train.labels[:2]), Recipe(epochs=1))
+    assert not torch.equal(model.branches[0].fc.weight.cpu(), before)

@@ -5,6 +5,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Literal
 
 from torch import Tensor, nn
@@ -13,6 +14,8 @@ from divlib._names import check_name
 from divlib.models.normalization import IMAGENET, Normalize
 from divlib.models.resnet import Block
 
+CIFAR = (3, 32, 32)
+LARGEST = 2**14  # of an image's side, a width or a stride: a number above it is a mistake
 NORMS: dict[str, Callable[[int], nn.Module]] = {
     "batch": nn.BatchNorm2d,
     "group": lambda channels: nn.GroupNorm(math.gcd(channels, 4), channels),
@@ -25,7 +28,7 @@ class Blueprint:
 
     name: str
     classes: int
-    shape: tuple[int, ...]
+    shape: tuple[int, ...] | None
     width: int
     stride: int
     norm: str = "batch"
@@ -35,6 +38,10 @@ class Blueprint:
         check_name("norm", self.norm, NORMS)
         if min(self.classes - 1, self.width, self.stride) < 1:
             raise ValueError(f"a backbone needs 2 or more classes and a positive width and stride, not {self}")
+        if self.shape is not None and (len(self.shape) != 3 or min(self.shape) < 1 or max(self.shape) > LARGEST):
+            raise ValueError(f"shape must be an image's (channels, height, width), not {self.shape}")
+        if max(self.width, self.stride) > LARGEST:
+            raise ValueError(f"a backbone's width and stride go up to {LARGEST}, unlike those of {self}")
         if "/" in self.name and self.norm != "batch":
             raise ValueError(f"{self.name} comes with its own layers, so it cannot take norm={self.norm!r}")
 
@@ -43,9 +50,10 @@ class Blueprint:
             library, model = self.name.split("/", 1)
             network = _from_library(library, model, self.classes, download)
         else:
-            layers = {"resnet": _resnet, "vgg": _vgg16, "convnet": _convnet}[self.name.rstrip("0123456789")](self)
-            statistics = IMAGENET if self.shape[0] == 3 else ((0.45,), (0.225,))
-            network = nn.Sequential(OrderedDict(normalize=Normalize(*statistics), **layers))
+            shape = self.shape or CIFAR
+            layers = {"resnet": _resnet, "vgg": _vgg16, "convnet": _convnet}[self.name.rstrip("0123456789")]
+            statistics = IMAGENET if shape[0] == 3 else ((0.45,), (0.225,))
+            network = nn.Sequential(OrderedDict(normalize=Normalize(*statistics), **layers(self, shape)))
         network.blueprint = self  # type: ignore[assignment]
         return network
 
@@ -61,7 +69,7 @@ def backbone(
     name: str,
     classes: int,
     *,
-    shape: Sequence[int] = (3, 32, 32),
+    shape: Sequence[int] | None = None,
     width: int = 16,
     stride: int = 1,
     norm: Literal["batch", "group"] = "batch",
@@ -74,9 +82,33 @@ def backbone(
     - "convnet": one convolution of `width` filters.
     - "torchvision/resnet18" and the like: untrained. "timm/resnet18.a1_in1k" and the like: pretrained.
 
-    With `norm="group"`, the first three have group norm, in up to four groups, in place of batch norm.
+    The first three are for (3, 32, 32) by default. With `norm="group"`, they have group norm, in up to four groups,
+    in place of batch norm.
     """
-    return Blueprint(name, classes, tuple(shape), width, stride, norm).build()
+    if shape is None:
+        side = fixed_size(name)
+        shape = (3, side, side) if side else None if "/" in name else CIFAR
+    return Blueprint(name, classes, None if shape is None else tuple(shape), width, stride, norm).build()
+
+
+def fixed_size(name: str) -> int | None:
+    """The side of the images, if the backbone takes one size only. Nothing is downloaded."""
+    if name.startswith("timm/"):
+        model = name.removeprefix("timm/")
+        config = _timm(model).get_pretrained_cfg(model)
+        return config.input_size[-1] if config and config.fixed_input_size else None
+    return 224 if name.startswith(("torchvision/vit_", "torchvision/maxvit_")) else None
+
+
+def blueprint_of(network: nn.Module) -> Blueprint | None:
+    """What the network was made from, if that is known. It may have been changed since."""
+    if isinstance(blueprint := getattr(network, "blueprint", None), Blueprint):
+        return blueprint
+    config, classes = getattr(network, "pretrained_cfg", None) or {}, getattr(network, "num_classes", 0)
+    if type(network).__module__.startswith("timm.") and "architecture" in config and classes > 1:
+        name = ".".join(config[part] for part in ("architecture", "tag") if config.get(part))
+        return Blueprint(f"timm/{name}", classes, None, 16, 1)
+    return None
 
 
 def check_backbone(name: str) -> None:
@@ -87,14 +119,14 @@ def check_backbone(name: str) -> None:
         check_name("backbone", name, ("resnet20", "vgg16", "convnet", "torchvision/NAME", "timm/NAME"))
 
 
-def _resnet(plan: Blueprint) -> dict[str, nn.Module]:
+def _resnet(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
     width, norm, blocks = plan.width, NORMS[plan.norm], int(plan.name.removeprefix("resnet")) // 6
 
     def stage(inputs: int, outputs: int) -> nn.Module:
         return nn.Sequential(Block(inputs, outputs, norm), *(Block(outputs, outputs, norm) for _ in range(blocks - 1)))
 
     return {
-        "conv1": nn.Conv2d(plan.shape[0], width, 3, plan.stride, 1, bias=False),
+        "conv1": nn.Conv2d(shape[0], width, 3, plan.stride, 1, bias=False),
         "bn1": norm(width),
         "relu": nn.ReLU(inplace=True),
         "stage1": stage(width, width),
@@ -105,9 +137,9 @@ def _resnet(plan: Blueprint) -> dict[str, nn.Module]:
     }
 
 
-def _vgg16(plan: Blueprint) -> dict[str, nn.Module]:
+def _vgg16(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
     stages: dict[str, nn.Module] = {}
-    inputs = plan.shape[0]
+    inputs = shape[0]
     for number, (convolutions, factor) in enumerate([(2, 1), (2, 2), (3, 4), (3, 8), (3, 8)], start=1):
         stage = nn.Sequential()
         for _ in range(convolutions):
@@ -117,8 +149,8 @@ def _vgg16(plan: Blueprint) -> dict[str, nn.Module]:
     return stages | {"pool": GlobalPool(), "linear": nn.Linear(inputs, plan.classes)}
 
 
-def _convnet(plan: Blueprint) -> dict[str, nn.Module]:
-    shape, width = plan.shape, plan.width
+def _convnet(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
+    width = plan.width
     rows, columns = ((side - 1) // 2 // 2 for side in shape[1:])
     if min(rows, columns) < 1:
         raise ValueError(f"convnet needs images of at least 5 by 5 pixels, not {shape[1]} by {shape[2]}")
@@ -139,11 +171,18 @@ def _from_library(library: str, name: str, classes: int, download: bool) -> nn.M
         check_name("torchvision model", name, models.list_models(models))
         return models.get_model(name, num_classes=classes)
     try:
+        return _timm(name).create_model(name, pretrained=download, num_classes=classes)
+    except (OSError, RuntimeError) as error:
+        if not download:
+            raise
+        raise ValueError(f"cannot fetch the weights of timm/{name}: {str(error).splitlines()[0]}") from error
+
+
+def _timm(name: str) -> ModuleType:
+    """The package, once it is known to have that model."""
+    try:
         import timm
     except ImportError:
         raise ValueError(f"timm/{name} needs the timm package: pip install timm") from None
     check_name("timm model", name, timm.list_pretrained() if "." in name else timm.list_models())
-    try:
-        return timm.create_model(name, pretrained=download, num_classes=classes)
-    except (OSError, RuntimeError) as error:
-        raise ValueError(f"cannot fetch the weights of timm/{name}: {str(error).splitlines()[0]}") from error
+    return timm

@@ -1,6 +1,7 @@
 """BatchEnsemble: one network, and two vectors for each member in every layer."""
 
 import copy
+from collections.abc import Mapping
 from typing import Unpack, final
 
 import torch
@@ -78,6 +79,10 @@ class BatchEnsemble(Ensemble):
                 self.network.set_submodule(name, RankOne(layer, self.members, name == last, spread, random))
         if not self.layers():
             raise ValueError("BatchEnsemble found no plain Conv2d or Linear layer in the backbone")
+
+    @staticmethod
+    def members_in(state: Mapping[str, Tensor]) -> int:
+        return next((len(state[key]) for key in state if key.endswith(".r") and f"{key[:-1]}layer.weight" in state), 0)
 
     def layers(self) -> dict[str, RankOne]:
         return {name: layer for name, layer in self.network.named_modules() if isinstance(layer, RankOne)}

@@ -1,12 +1,14 @@
 """Ensembles whose members are separate networks, on a shared trunk or none."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack, final
 
 import torch
 from torch import Tensor, nn
 
 from divlib.models.ensemble import Ensemble, Folded
-from divlib.models.members import Backbone, Drawn, Options, draw_members
+from divlib.models.members import Backbone, Drawn, Options, copied, draw_members
+from divlib.models.normalization import Normalize, expected, take_over
 from divlib.models.running import run_batched, run_looped
 from divlib.models.surgery import split
 
@@ -23,9 +25,13 @@ class Branched(Ensemble):
             self.trunk, networks = parts[0][0], [branch for _, branch in parts]
         self.branches = nn.ModuleList(networks)
 
+    @staticmethod
+    def members_in(state: Mapping[str, Tensor]) -> int:
+        return len({key.split(".")[1] for key in state if key.startswith("branches.")})
+
     def member_logits(self, inputs: Tensor) -> Tensor:
         shared = (inputs,) if self.trunk is None else self.trunk(inputs)
-        return (run_batched if self.batched else run_looped)(list(self.branches), *shared)
+        return (run_batched if self.batched and self.alike else run_looped)(list(self.branches), *shared)
 
     def own_parameters(self) -> list[nn.Parameter]:
         return list(self.branches.parameters())
@@ -39,10 +45,34 @@ class Branched(Ensemble):
 
 @final
 class DeepEnsemble(Branched):
-    """Members that share nothing. See `Ensemble` for the arguments."""
+    """Members that share nothing. See `Ensemble` for the arguments, and `from_members` for networks already trained."""
 
     def __init__(self, backbone: Backbone, members: int = 5, **options: Unpack[Options]) -> None:
         super().__init__(draw_members(backbone, members, options), options)
+
+    @classmethod
+    def from_members(
+        cls, networks: Iterable[nn.Module], *, mean: Sequence[float] | None = None, std: Sequence[float] | None = None
+    ) -> "DeepEnsemble":
+        """An ensemble of copies of these networks, on the CPU and in eval mode, with no weight changed.
+
+        They may differ in architecture. A timm or torchvision network gets its library's usual normalisation: if it
+        was trained with another, give that `mean` and `std`, or `mean=[0], std=[1]` for none.
+        """
+        single = isinstance(networks, nn.Module) and not isinstance(networks, nn.ModuleList)
+        given = list(networks) if isinstance(networks, Iterable) and not single else []
+        if not given or not all(isinstance(network, nn.Module) for network in given):
+            raise ValueError("from_members takes a list of one or more networks, each an nn.Module")
+        members = [copied(network) for network in given]
+        model = cls.__new__(cls)
+        Branched.__init__(model, Drawn(members, pretrained=True), {"mean": mean, "std": std})
+        if len({(str(member), str(expected(member))) for member in members}) > 1:
+            model.alike, model.branches = (
+                False,
+                nn.ModuleList(nn.Sequential(Normalize(*expected(m)), m) for m in members),
+            )
+            model.normalize = take_over([model.branches], mean, std)
+        return model.eval()
 
 
 @final

@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple, TypeAlias, TypedDict
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+from torch.nn.parameter import is_lazy
 
 from divlib._random import seeded
 
@@ -32,14 +34,27 @@ def draw_members(backbone: Backbone, count: int, options: Options) -> Drawn:
     if not callable(backbone):
         raise ValueError(f"the backbone must be an nn.Module or a function that makes one, not {backbone!r}")
     check_members(count)
+
+    @cache
+    def original() -> nn.Module:
+        with seeded("original"):
+            return backbone if isinstance(backbone, nn.Module) else backbone()
+
     members, told = [], options.get("pretrained")
     for index in range(count):
         with seeded(options.get("seed", 0), "initialisation", index):
-            member = copy.deepcopy(backbone if isinstance(backbone, nn.Module) else backbone()).cpu()
+            member = copied(backbone if isinstance(backbone, nn.Module) else backbone())
             kept = may_be_trained(member) if told is None else told
-            _redraw(member.get_submodule(last_layer(member)) if kept else member)
+            _redraw(member, last_layer(member) if kept else "", original)
         members.append(member.train())
     return Drawn(members, kept)
+
+
+def copied(network: nn.Module) -> nn.Module:
+    member = copy.deepcopy(network).cpu()
+    if getattr(member, "aux_logits", False):  # GoogLeNet and Inception would return a tuple in training
+        member.aux_logits = False  # type: ignore[assignment]
+    return member
 
 
 def check_members(count: int) -> None:
@@ -69,7 +84,7 @@ def _witnesses(layer: nn.Module) -> list[Tensor]:
 def _as_initialised(layer: nn.Module) -> bool:
     """Its bias is still zero, or its n weights fill PyTorch's initial range, ±1/√fan-in, and none lies outside it.
     Fresh weights fall 20/n short of the edge with probability e⁻²⁰; training moves the outermost ones at once."""
-    if not isinstance(layer, nn.Linear | nn.Conv2d) or isinstance(layer.weight, torch.nn.UninitializedParameter):
+    if not isinstance(layer, nn.Linear | nn.Conv2d) or is_lazy(layer.weight):
         return False
     if layer.bias is not None and layer.bias.requires_grad and not layer.bias.any():
         return True
@@ -88,7 +103,15 @@ def last_layer(network: nn.Module) -> str:
     return names[-1]
 
 
-def _redraw(network: nn.Module) -> None:
-    for layer in network.modules():
+def _redraw(network: nn.Module, part: str, original: Callable[[], nn.Module]) -> None:
+    """Reset the layers of `part`. A parameter that none of them resets, such as attention's projections or a position
+    embedding, has no known distribution: if it is still the `original` network's, its values are shuffled."""
+    parameters = dict(network.get_submodule(part).named_parameters(part))
+    before = {name: p.detach().clone() for name, p in parameters.items() if p.requires_grad and not is_lazy(p)}
+    for layer in network.get_submodule(part).modules():
         if callable(reset := getattr(layer, "reset_parameters", None)):
             reset()
+    for name, old in before.items():
+        missed = torch.equal(parameters[name], old) and old.unique().numel() > 1
+        if missed and torch.equal(old, original().get_parameter(name).cpu()):
+            parameters[name].detach().copy_(old.take(torch.randperm(old.numel())).view(old.shape))

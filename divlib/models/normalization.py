@@ -1,5 +1,6 @@
 """From pixels in 0..1 to what a network expects."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -20,6 +21,8 @@ class Normalize(nn.Module):
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
         self.statistics, self.replaced = ([float(x) for x in mean], [float(x) for x in std]), False
+        if not (len(mean) and len(std) and all(std) and all(map(math.isfinite, (*mean, *std)))):
+            raise ValueError(f"mean and std must hold finite numbers, and std no zero, unlike {mean} and {std}")
         for name, values in zip(("mean", "std"), self.statistics, strict=True):
             self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
 

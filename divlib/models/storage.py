@@ -1,92 +1,155 @@
-"""A stored model is one safetensors file whose header holds JSON that says how to rebuild it. Nothing is pickled."""
+"""A stored model: its tensors, and a header that says how to rebuild the ensemble."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from threading import get_ident
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save as serialise
+import msgspec
+import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from divlib._files import atomic
-from divlib._random import seeded
-from divlib.models.backbones import Blueprint
-from divlib.models.ensemble import Ensemble
+from divlib._names import check_name
+from divlib._random import seeded, stream
+from divlib._stored import checked
+from divlib.models import container
+from divlib.models.backbones import LARGEST, Blueprint
+from divlib.models.branched import DeepEnsemble
+from divlib.models.ensemble import Ensemble, evaluating, pop_all, taking
 from divlib.models.kinds import ENSEMBLES
 from divlib.models.normalization import Normalize, normalizers
 
 FORMAT = 2
 KINDS: dict[str, Any] = {kind.cls.__name__: kind.cls for kind in ENSEMBLES.values()}
+Side = Annotated[int, msgspec.Meta(ge=1, le=LARGEST)]
+
+
+class Arguments(TypedDict):
+    members: int
+    mean: list[float]
+    std: list[float]
+    split: NotRequired[int | str | None]
+    spread: NotRequired[float | None]
+    seed: NotRequired[int]
+    layers: NotRequired[list[str] | None]
+
+
+class Header(msgspec.Struct):
+    """`backbone` is a list if the members differ in architecture. The defaults are what older files mean."""
+
+    kind: Literal["model"]
+    ensemble: str
+    arguments: Arguments
+    backbone: Blueprint | list[Blueprint] | None
+    temperature: Annotated[float, msgspec.Meta(gt=0, lt=1e308)] | None
+    classes: tuple[Any, ...] | None
+    shape: tuple[Side, Side, Side] | None = None
+    replaces_normalization: bool = False
+
+    def __post_init__(self) -> None:
+        check_name("ensemble", self.ensemble, KINDS)
+        Normalize(self.arguments["mean"], self.arguments["std"])
 
 
 def save(model: Ensemble, path: str | Path) -> None:
-    """Write an ensemble, with its temperature and class names, to one file. The file is whole or absent."""
+    """Write an ensemble, with its temperature, calibration, class names and shape, to one file: whole, or absent."""
     if type(model).__name__ not in KINDS:
         raise ValueError(f"save takes one of {', '.join(KINDS)}, not a {type(model).__name__}")
+    path, blueprints = Path(path), msgspec.to_builtins(model.blueprints)
     (mean, std), replaced = model.normalize.statistics, any(layer.replaced for layer in normalizers(model))
     header = {
-        "format": 2 if replaced else 1,  # a reader of format 1 would normalise twice
-        "replaces_normalization": replaced,
+        "format": 2 if replaced or model.calibration or not model.alike else 1,  # the oldest that holds the model
+        "kind": "model",
         "ensemble": type(model).__name__,
         "arguments": {"members": model.members, "mean": mean, "std": std, **model.structure},
-        "backbone": model.blueprint and asdict(model.blueprint),
+        "backbone": None if None in blueprints else blueprints[0] if model.alike else blueprints,
         "temperature": model.temperature,
         "classes": model.classes,
+        "shape": model.shape,
+        "replaces_normalization": replaced,
     }
-    write(Path(path), "model", model.state_dict(), header)
+    readable = checked(json.dumps(header), Header, Path(f"what would be saved as {path}"), "model", FORMAT)
+    if readable.backbone and not _rebuilds(model, readable, path):
+        header["backbone"] = None
+        warnings.warn(
+            f"the network is not as its name describes it, so `load` will need `model=` for {path}", stacklevel=2
+        )
+    calibration = {f"calibration.{name}": values for name, values in model.calibration.items()}
+    container.write(path, model.weights() | calibration, header)
 
 
-def load(path: str | Path, model: nn.Module | None = None) -> Ensemble:
+def load(path: str | Path, model: nn.Module | Sequence[nn.Module] | None = None) -> Ensemble:
     """Read an ensemble, on the CPU and in eval mode, from a file or from a folder that `divlib train` wrote.
 
-    If it was built on your own network, pass `model`: such a network, or such an ensemble to fill.
+    If it was built on your own network, pass `model`: such a network, or such an ensemble to fill. If its members
+    differ in architecture, pass a list of them.
     """
     path = Path(path) / "model.safetensors" if Path(path).is_dir() else Path(path)
-    tensors, header = read(path, "model")
-    if model is None:
-        if header["backbone"] is None:
-            raise ValueError(f"{path} was built on your own network: pass one, as in load(path, model=MyNetwork())")
-        with seeded("load"):
-            model = Blueprint(**header["backbone"]).build(download=False)
-    ensemble = model if isinstance(model, Ensemble) else KINDS[header["ensemble"]](model, **header["arguments"])
-    fill(ensemble, tensors, path)
-    ensemble.temperature = header["temperature"]
-    ensemble.classes = header["classes"] and tuple(header["classes"])
+    tensors, header = container.read(path, Header, "model", FORMAT)
+    if model is None and header.backbone is None:
+        raise ValueError(f"{path} was built on your own network: pass one, as in load(path, model=MyNetwork())")
+    return _restore(header, tensors, path, model)
+
+
+def _restore(header: Header, tensors: dict[str, Tensor], path: Path, model: Any = None) -> Ensemble:
+    calibration = pop_all(tensors, "calibration.")
+    try:
+        ensemble = model if isinstance(model, Ensemble) else _build(header, tensors, model)
+    except (ValueError, TypeError, RuntimeError, OverflowError) as error:
+        raise ValueError(f"{path} is damaged, or holds another network: {str(error).splitlines()[0]}") from error
+    container.fill(ensemble, tensors, path)
+    ensemble.temperature, ensemble.calibration = header.temperature, calibration
+    ensemble.classes, ensemble.shape = header.classes, header.shape or ensemble.shape
     for layer in normalizers(ensemble):
-        layer.replaced = header.get("replaces_normalization", False)
-    ensemble.normalize = Normalize(header["arguments"]["mean"], header["arguments"]["std"]).to(ensemble.device)
+        layer.replaced = header.replaces_normalization
+    ensemble.normalize = Normalize(header.arguments["mean"], header.arguments["std"]).to(ensemble.device)
     return ensemble.eval()
 
 
-def fill(model: nn.Module, tensors: Mapping[str, Tensor], path: Path) -> None:
-    """Load every tensor, or none."""
-    ours, theirs = ({key: value.shape for key, value in state.items()} for state in (model.state_dict(), tensors))
-    if different := sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key)):
-        raise ValueError(f"{path} holds another network: {len(different)} tensors differ, such as {different[0]}")
-    model.load_state_dict(tensors)
+def _build(header: Header, tensors: dict[str, Tensor], network: Any) -> Ensemble:
+    """The ensemble to fill. Nothing is built that the tensors show to be too large."""
+    kind, members, described = KINDS[header.ensemble], header.arguments["members"], header.backbone
+    if members != kind.members_in(tensors) or (isinstance(described, list) and len(described) != members):
+        raise ValueError(f"its header and its tensors disagree on the number of members, {members}")
+    if network is None:
+        blueprints = described if isinstance(described, list) else [described] if described else []
+        networks = [_build_within(blueprint, tensors) for blueprint in blueprints]
+        network = networks if isinstance(described, list) else networks[0]
+    return DeepEnsemble.from_members(network) if isinstance(network, Sequence) else kind(network, **header.arguments)
 
 
-def write(path: Path, kind: str, tensors: Mapping[str, Tensor], header: dict[str, Any]) -> None:
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder: give a file name, such as {path / 'model.safetensors'}")
-    plain = {key: value.detach().cpu().contiguous().clone() for key, value in tensors.items()}
-    with atomic(path) as scratch:
-        scratch.write_bytes(serialise(plain, {"divlib": json.dumps({"format": 1, "kind": kind, **header})}))
+def _build_within(blueprint: Blueprint, tensors: dict[str, Tensor]) -> nn.Module:
+    """Stop as soon as the network outgrows the file: a layer registers its parameters before it writes to them.
+    Twice the file's size is allowed, since some networks make a layer and then replace it."""
+    count, values, thread = 2 * len(tensors), 2 * sum(tensor.numel() for tensor in tensors.values()), get_ident()
+    too_large = ValueError("its header describes a larger network than its tensors make")
+
+    def spend(module: nn.Module, name: str, parameter: Tensor) -> None:
+        nonlocal count, values
+        if get_ident() == thread:
+            count, values = count - 1, values - parameter.numel()
+            if min(count, values) < 0:
+                raise too_large
+
+    if blueprint.classes > values:
+        raise too_large
+    with register_module_parameter_registration_hook(spend), seeded("load"):
+        return blueprint.build(download=False)
 
 
-def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    if not path.is_file():
-        raise ValueError(f"there is no {kind} at {path}")
+@torch.no_grad()
+def _rebuilds(model: Ensemble, header: Header, path: Path) -> bool:
+    """Whether `load` would give a model that computes the same, whatever has been done to this one's layers."""
     try:
-        with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {}).get("divlib", "{}"))
-            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-    except (SafetensorError, json.JSONDecodeError) as error:
-        raise ValueError(f"{path} is truncated or damaged, or is not a divlib {kind} ({error})") from error
-    if header.get("kind") != kind:
-        raise ValueError(f"{path} is not a divlib {kind}")
-    if header["format"] > FORMAT:
-        raise ValueError(f"{path} has format {header['format']}, and this divlib reads up to {FORMAT}: upgrade divlib")
-    return tensors, header
+        twin = _restore(header, model.weights(), path).to(next(model.parameters()))
+    except ValueError:
+        return False
+    images = torch.rand(2, *model.shape or (3, 224, 224), generator=stream("probe")).to(next(model.parameters()))
+    try:
+        with evaluating(model), taking(images):
+            return torch.allclose(model(images), twin(images), rtol=1e-4, atol=1e-5, equal_nan=True)
+    except ValueError:  # it takes images of another shape
+        return str(model) == str(twin)

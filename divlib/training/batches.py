@@ -1,9 +1,13 @@
 """Batches from whatever holds the images. Any epoch can start at any batch, which is what resuming needs."""
 
+import math
+import random
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import data
@@ -12,17 +16,21 @@ from divlib._random import seeded, stream
 from divlib.datasets import Split, as_split, fingerprint
 from divlib.datasets.sources import accepted, as_pair, check_labels, collate
 
+SAMPLE_IMAGES, SAMPLE_BYTES = 4096, 2**24  # a Dataset or DataLoader is recognised by a sample of up to this size
+
 
 class Batches:
     """Takes a Split, a pair (images, labels), or a torch Dataset or DataLoader of such pairs."""
 
-    def __init__(self, source: Any, batch_size: int, seed: int, device: torch.device) -> None:
+    def __init__(self, source: Any, batch_size: int, seed: int, device: torch.device, balance: bool = False) -> None:
         self.source, self.seed, self.device = accepted(source, batch_size), seed, device
         if not len(self.source):
             raise ValueError("there are no images to train on")
         self.size = min(batch_size, len(self.source))
         self.per_epoch = len(self.source) // (1 if isinstance(self.source, data.DataLoader) else self.size)
         self.classes: int | None = None
+        self.fewest = 1
+        self.by_class = self._by_class() if balance else None
         if isinstance(self.source, Split):
             self.source = _resident(self.source, device)
 
@@ -30,8 +38,13 @@ class Batches:
         """Enough to notice that a checkpoint was made on other data."""
         return fingerprint(self.source.images, self.source.labels) if isinstance(self.source, Split) else self.per_epoch
 
-    def expect(self, classes: int) -> None:
-        self.classes = classes
+    def marks(self) -> dict[str, str]:
+        """Fingerprints of a sample of a Dataset or DataLoader: those that come out the same when it is read again."""
+        return {} if isinstance(self.source, Split) else dict(self._sample().items() & self._sample().items())
+
+    def expect(self, classes: int, fewest: int) -> None:
+        """A DataLoader's batch of fewer than `fewest` images is filled up from the batch before it."""
+        self.classes, self.fewest = classes, fewest
         if isinstance(self.source, Split):
             check_labels(self.source.labels, classes)
 
@@ -43,8 +56,41 @@ class Batches:
                 check_labels(batch.labels, self.classes)
             yield batch.images.to(self.device, non_blocking=True), batch.labels.to(self.device, non_blocking=True)
 
+    def _sample(self) -> dict[str, str]:
+        sample: list[tuple[Tensor, Tensor]] = []
+        with _repeatable(self.source):
+            for batch in self.epoch(0):
+                sample.append(batch)
+                if len(sample) * len(batch[0]) >= SAMPLE_IMAGES or len(sample) * batch[0].nbytes >= SAMPLE_BYTES:
+                    break
+        images, labels = zip(*sample, strict=True)
+        workers = getattr(self.source, "num_workers", 0)  # random transforms depend on their number
+        return {
+            "the data's labelling": fingerprint(*labels),
+            f"the data as {workers} workers read it": fingerprint(*images),
+        }
+
+    def _by_class(self) -> list[Tensor]:
+        """The indices of each class's images. A Dataset is read once for them."""
+        if isinstance(self.source, data.DataLoader):
+            raise ValueError(
+                "balance cannot choose the images of a DataLoader or an IterableDataset: "
+                "pass a Dataset with an index, or give the DataLoader a WeightedRandomSampler"
+            )
+        if isinstance(self.source, Split):
+            labels = self.source.labels.cpu()
+        else:
+            with seeded(self.seed, "labels"):
+                labels = torch.tensor(
+                    [int(np.asarray(as_pair(self.source[i])[1]).item()) for i in range(len(self.source))]
+                )
+        return list(labels.argsort(stable=True).split(labels.unique(return_counts=True)[1].tolist()))
+
     def _drawn(self, number: int, start: int) -> Iterator[Split]:
-        order = torch.randperm(len(self.source), generator=stream(self.seed, "order", number))
+        generator, total = stream(self.seed, "order", number), len(self.source)
+        order = (
+            _balanced(self.by_class, total, generator) if self.by_class else torch.randperm(total, generator=generator)
+        )
         if isinstance(self.source, Split):
             order = order.to(self.source.labels.device)
         for position in range(start, self.per_epoch):
@@ -58,7 +104,7 @@ class Batches:
 
     def _loaded(self, number: int, start: int) -> Iterator[Split]:
         with seeded(self.seed, "order", number):
-            iterator = iter(self.source)
+            iterator, previous = iter(self.source), None
         for position in count():
             with seeded(self.seed, "transforms", number, position):
                 batch = next(iterator, None)
@@ -66,8 +112,38 @@ class Batches:
                 if position < self.per_epoch:
                     raise ValueError(f"the DataLoader ended after {position} of its {self.per_epoch} batches")
                 return
-            if position >= start:
-                yield as_split(*as_pair(batch))
+            if position >= start - 1:
+                split = as_split(*as_pair(batch))
+                if previous is not None and len(split) < self.fewest:
+                    filler = previous[len(split) :]
+                    split = Split(torch.cat([split.images, filler.images]), torch.cat([split.labels, filler.labels]))
+                previous = split
+                if position >= start:
+                    yield split
+
+
+def _balanced(by_class: list[Tensor], total: int, generator: torch.Generator) -> Tensor:
+    """At least `total` indices, as many of each class. None comes again before its whole class has been used."""
+    each, parts = math.ceil(total / len(by_class)), []
+    for indices in by_class:
+        shuffled = indices[torch.randperm(len(indices), generator=generator)]
+        parts.append(shuffled[torch.arange(each) % len(indices)])
+    return torch.cat(parts)[torch.randperm(each * len(by_class), generator=generator)]
+
+
+@contextmanager
+def _repeatable(source: Any) -> Iterator[None]:
+    """Seed the generators, other than torch's global one, that a source may draw from; then put them back."""
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        random.seed(0)
+        np.random.seed(0)
+        for owner in (source, getattr(source, "sampler", None)):
+            if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
+                stack.callback(generator.set_state, generator.get_state())
+                generator.manual_seed(0)
+        yield
 
 
 def _resident(split: Split, device: torch.device) -> Split:

@@ -1,64 +1,107 @@
 """The state of a run between two steps. Randomness depends only on the seed and the step, so none is stored."""
 
+import math
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
+import msgspec
 import torch
+from torch import Tensor
+from torch.optim import SGD, Adadelta, Adam, Optimizer
 
-from divlib.models import storage
+from divlib.models import container
+from divlib.models.ensemble import pop_all
 from divlib.training.recipe import Recipe
 from divlib.training.routine import Routine
 
+FORMAT = 1
 SECONDS_BETWEEN_SAVES = 20.0
+STATES: dict[type[Optimizer], set[str]] = {
+    Adam: {"step", "exp_avg", "exp_avg_sq"},
+    Adadelta: {"step", "square_avg", "acc_delta"},
+    SGD: {"momentum_buffer"},
+}
 
 
 @dataclass
 class Position:
     """How far a run has come. `totals` sums the current epoch's statistics, `spent` its wall and CPU seconds."""
 
-    step: int = 0
-    curve: list[dict[str, float]] = field(default_factory=list)
-    totals: list[float] = field(default_factory=lambda: [0.0] * 4)
-    spent: list[float] = field(default_factory=lambda: [0.0] * 2)
+    step: Annotated[int, msgspec.Meta(ge=0)]
+    curve: list[dict[str, int | float]]
+    totals: Annotated[list[float], msgspec.Meta(min_length=4, max_length=4)]
+    spent: Annotated[list[float], msgspec.Meta(min_length=2, max_length=2)]
+
+    @classmethod
+    def start(cls) -> "Position":
+        return cls(0, [], [0.0] * 4, [0.0] * 2)
+
+
+@dataclass
+class Header:
+    """`marks` tell runs apart further. Only those that both runs have are compared, and older files have none."""
+
+    kind: Literal["checkpoint"]
+    recipe: dict[str, Any]
+    position: Position
+    data: str | int
+    ensemble: str
+    marks: dict[str, str] = field(default_factory=dict)
 
 
 class Checkpoint:
-    def __init__(self, path: Path, routine: Routine, recipe: Recipe, data: str | int) -> None:
-        self.path, self.routine, self.recipe = path, routine, recipe
-        self.identity = {"data": data, "ensemble": type(routine.model).__name__}
+    def __init__(self, path: Path, routine: Routine, recipe: Recipe, data: str | int, marks: dict[str, str]) -> None:
+        self.path, self.routine, self.recipe, self.marks = path, routine, asdict(recipe), marks
+        self.data, self.ensemble = data, type(routine.model).__name__
         self.saved_at = time.monotonic()
 
     def due(self) -> bool:
         return time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES
 
     def save(self, position: Position) -> None:
-        tensors = {f"model/{key}": value for key, value in self.routine.model.state_dict().items()}
+        tensors = {f"model/{key}": value for key, value in self.routine.model.weights().items()}
         for number, optimizer in enumerate(self.routine.optimizers):
             for index, state in optimizer.state_dict()["state"].items():
                 tensors |= {f"{number}/{index}/{key}": value for key, value in state.items() if value is not None}
-        header = {"recipe": asdict(self.recipe), "position": asdict(position), **self.identity}
-        storage.write(self.path, "checkpoint", tensors, header)
+        header = Header("checkpoint", self.recipe, position, self.data, self.ensemble, self.marks)
+        container.write(self.path, tensors, {"format": FORMAT, **asdict(header)})
         self.saved_at = time.monotonic()
 
-    def restore(self) -> Position:
+    def restore(self, per_epoch: int) -> Position:
+        """The model changes only once the whole file has been found to belong to this run."""
         if not self.path.exists():
-            return Position()
-        tensors, header = storage.read(self.path, "checkpoint")
+            return Position.start()
+        tensors, header = container.read(self.path, Header, "checkpoint", FORMAT)
         self._check_same_run(header)
-        weights = {key[6:]: tensors.pop(key) for key in list(tensors) if key.startswith("model/")}
-        storage.fill(self.routine.model, weights, self.path)
-        parameters = [[p for group in o.param_groups for p in group["params"]] for o in self.routine.optimizers]
-        for name, value in tensors.items():
-            number, index, key = name.split("/")
-            parameter = parameters[int(number)][int(index)]
-            # Fused optimisers assume that a state has its parameter's memory layout.
-            state = value.to(parameter.device) if key == "step" else torch.empty_like(parameter).copy_(value)
-            self.routine.optimizers[int(number)].state[parameter][key] = state
-        return Position(**header["position"])
+        weights = pop_all(tensors, "model/")
+        at, steps = header.position, self.routine.steps
+        epochs = math.ceil(steps / per_epoch) if at.step == steps else at.step // per_epoch
+        if at.step > steps or [row.get("epoch") for row in at.curve] != [*range(1, epochs + 1)]:
+            raise ValueError(f"{self.path} is damaged: its step, {at.step}, does not fit its learning curve")
+        if not self._fill_optimizers(tensors):
+            raise ValueError(f"{self.path} is damaged, or holds another network: its optimiser's state does not fit")
+        container.fill(self.routine.model, weights, self.path)
+        return at
 
-    def _check_same_run(self, header: dict[str, Any]) -> None:
-        ours, theirs = asdict(self.recipe) | self.identity, asdict(Recipe(**header["recipe"])) | header
-        if different := [key for key in ours if ours[key] != theirs[key]]:
+    def _fill_optimizers(self, tensors: dict[str, Tensor]) -> bool:
+        """False unless each parameter has its whole state or none, and no tensor is left over."""
+        for number, optimizer in enumerate(self.routine.optimizers):
+            for index, parameter in enumerate(p for group in optimizer.param_groups for p in group["params"]):
+                state = pop_all(tensors, f"{number}/{index}/")
+                shapes = {key: () if key == "step" else parameter.shape for key in STATES[type(optimizer)]}
+                if state and {key: value.shape for key, value in state.items()} != shapes:
+                    return False
+                for key, value in state.items():
+                    # Fused optimisers assume that a state has its parameter's memory layout.
+                    own = value.to(parameter.device) if key == "step" else torch.empty_like(parameter).copy_(value)
+                    optimizer.state[parameter][key] = own
+        return not tensors
+
+    def _check_same_run(self, header: Header) -> None:
+        ours = self.recipe | {"data": self.data, "ensemble": self.ensemble} | self.marks
+        theirs = asdict(Recipe()) | header.recipe | {"data": header.data, "ensemble": header.ensemble} | header.marks
+        different = [key for key in ours if key in theirs and ours[key] != theirs[key]]
+        if different := different + [key for key in header.recipe if key not in self.recipe]:
             raise ValueError(f"{self.path} belongs to another run ({', '.join(different)} differs): use another path")

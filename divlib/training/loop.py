@@ -3,8 +3,8 @@
 import copy
 import math
 import time
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from divlib import metrics
 from divlib._random import seeded
-from divlib.datasets import as_images
+from divlib.datasets import Split, as_images, fingerprint
+from divlib.datasets.sources import check_labels, whole
 from divlib.models import BatchEnsemble, Ensemble, FDLEnsemble
-from divlib.models.checks import Diverged, check_ensemble, count_classes
+from divlib.models.checks import Diverged, check_ensemble, check_trainable, count_classes, trains_on_one_image
+from divlib.models.ensemble import evaluating
 from divlib.training.batches import Batches
 from divlib.training.checkpoint import Checkpoint, Position
 from divlib.training.fdl import FeatureDifference
@@ -28,6 +31,7 @@ from divlib.training.routine import Regularized, Routine
 from divlib.training.speed import Speed, Stepper
 
 STATISTICS = ("loss", "cross_entropy", "regularizer", "accuracy")
+VALIDATION = {"validation_accuracy": metrics.accuracy, "validation_nll": metrics.nll, "validation_ece": metrics.ece}
 STEPS_BETWEEN_READS = 50  # reading a loss makes the host wait for the GPU
 
 
@@ -40,6 +44,8 @@ def fit(
     noise: Tensor | None = None,
     speed: Speed | None = None,
     progress: Callable[[int, int], object] | None = None,
+    validation: Any = None,
+    on_epoch: Callable[[dict[str, float]], object] | None = None,
 ) -> pd.DataFrame:
     """Train an ensemble in place, leave it in eval mode on the device, and return the learning curve.
 
@@ -51,13 +57,17 @@ def fit(
         noise: the images to draw from when `recipe.noise_source` is "images".
         speed: the device and the fast paths; by default a GPU if there is one.
         progress: called with (steps done, steps) after each step. If it raises, the checkpoint is written first.
+        validation: images in any form that `train` takes. They are scored after each epoch, which adds
+            `validation_accuracy`, `validation_nll` and `validation_ece` to the curve and changes nothing else in it.
+        on_epoch: called with each new row of the curve, as a dict. If it raises, the checkpoint is written first.
     """
     recipe, speed = recipe or Recipe(), (speed or Speed()).resolved()
     device = torch.device(str(speed.device))
-    batches = Batches(train, recipe.batch_size, recipe.seed, device)
+    batches = Batches(train, recipe.batch_size, recipe.seed, device, recipe.balance)
     images, labels = next(batches.epoch(0))
-    batches.expect(_check(model, recipe, images, speed))
-    pool = _pool(recipe, noise, images)
+    classes = _check(model, recipe, images, speed)
+    batches.expect(classes, max(model.members * recipe.split_batch, 1 if trains_on_one_image(model, images) else 2))
+    pool, held_out = _pool(recipe, noise, images), _held_out(model, validation)
 
     def routine_for(model: Ensemble) -> Routine:
         if isinstance(model, FDLEnsemble):
@@ -66,27 +76,35 @@ def fit(
 
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         model.train()
-        model.temperature = None
         measure = speed.batched == "measure"
         model.batched = _batching_wins(model, routine_for, speed, images, labels) if measure else bool(speed.batched)
-        routine = routine_for(model)
-        store = None if checkpoint is None else Checkpoint(Path(checkpoint), routine, recipe, batches.identity())
+        routine, store = routine_for(model), None
         try:
-            return _Run(Stepper(routine, speed), batches, recipe, store).finish(progress)
+            if checkpoint is not None:
+                marks = batches.marks() | _marks(model, pool)
+                store = Checkpoint(Path(checkpoint), routine, recipe, batches.identity(), marks)
+            run = _Run(Stepper(routine, speed), batches, recipe, store, held_out)
+            model.temperature, model.calibration, model.shape = None, {}, tuple(images.shape[1:])
+            return run.finish(progress, on_epoch)
         finally:
             model.batched = False
             model.eval().zero_grad()
 
 
 class _Run:
-    def __init__(self, stepper: Stepper, batches: Batches, recipe: Recipe, store: Checkpoint | None) -> None:
+    def __init__(
+        self, stepper: Stepper, batches: Batches, recipe: Recipe, store: Checkpoint | None, validation: Split | None
+    ) -> None:
+        self.validation = validation
         self.stepper, self.batches, self.recipe, self.store = stepper, batches, recipe, store
         self.model, self.steps = stepper.routine.model, stepper.routine.steps
-        self.at = store.restore() if store else Position()
+        self.at = store.restore(batches.per_epoch) if store else Position.start()
         self.totals = torch.tensor(self.at.totals, dtype=torch.float64, device=batches.device)
         self.clocks = _clocks()
 
-    def finish(self, progress: Callable[[int, int], object] | None) -> pd.DataFrame:
+    def finish(
+        self, progress: Callable[[int, int], object] | None, on_epoch: Callable[[dict[str, float]], object] | None
+    ) -> pd.DataFrame:
         at, per_epoch = self.at, self.batches.per_epoch
         while at.step < self.steps:
             epoch, start = divmod(at.step, per_epoch)
@@ -94,13 +112,16 @@ class _Run:
             for images, labels in islice(self.batches.epoch(epoch, start), length - start):
                 self.totals += self._step(images, labels)
                 at.step += 1
-                if at.step == epoch * per_epoch + length:
+                if closed := at.step == epoch * per_epoch + length:
                     self._close_epoch(length)
                 if at.step == self.steps or (self.store and self.store.due()):
                     self._save()
                 elif at.step % STEPS_BETWEEN_READS == 0:
                     self._read()
                 try:
+                    if closed and on_epoch:
+                        with self._aside():
+                            on_epoch(dict(at.curve[-1]))
                     if progress:
                         progress(at.step, self.steps)
                 except BaseException:
@@ -127,9 +148,26 @@ class _Run:
         means = {name: total / steps for name, total in zip(STATISTICS, at.totals, strict=True)}
         norm = torch.stack([p.detach().double().norm() for p in self.model.parameters()]).norm().item()
         cost = {"steps": steps, "seconds": at.spent[0], "cpu_seconds": at.spent[1]}
-        at.curve.append({"epoch": len(at.curve) + 1, **means, "weight_norm": norm, **cost})
+        at.curve.append({"epoch": len(at.curve) + 1, **means, "weight_norm": norm, **cost, **self._validate()})
         at.spent = [0.0, 0.0]
         self.totals.zero_()
+
+    def _validate(self) -> dict[str, float]:
+        if self.validation is None:
+            return {}
+        with self._aside():
+            probs, labels = self.model.predict_proba(self.validation.images), self.validation.labels
+            finite = probs.isfinite().all()
+            return {name: score(probs, labels) if finite else math.nan for name, score in VALIDATION.items()}
+
+    @contextmanager
+    def _aside(self) -> Iterator[None]:
+        """For work between epochs: the model is in eval mode, and the time is not counted."""
+        try:
+            with evaluating(self.model):
+                yield
+        finally:
+            self.clocks = _clocks()
 
     def _save(self) -> None:
         self._read()
@@ -145,7 +183,10 @@ def _check(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int
     """Move the model to the images, refuse what cannot work, and return the number of classes."""
     check_ensemble(model)
     check_memory(model, recipe, images, bool(speed.bf16))
+    check_trainable(model, images)
     classes = count_classes(model, images)
+    if "weight_cos" in recipe.weights and not model.alike:
+        raise ValueError("weight_cos compares the members' weights, so they must have one architecture")
     if isinstance(model, FDLEnsemble) and recipe.weights:
         raise ValueError(f"an FDLEnsemble has its own losses, so it cannot take the regularizer {recipe.regularizer}")
     if recipe.split_batch and not (isinstance(model, BatchEnsemble) and len(images) >= model.members):
@@ -162,6 +203,26 @@ def _pool(recipe: Recipe, noise: Tensor | None, images: Tensor) -> Tensor | None
     if pool is not None and pool.shape[1:] != images.shape[1:]:
         raise ValueError(f"the noise images have shape {tuple(pool.shape[1:])}, not {tuple(images.shape[1:])}")
     return pool
+
+
+def _held_out(model: Ensemble, validation: Any) -> Split | None:
+    if validation is None:
+        return None
+    with seeded("validation"):
+        split = whole(validation)
+    check_labels(split.labels, count_classes(model, split.images[:2].to(model.device)))
+    return split
+
+
+def _marks(model: Ensemble, pool: Tensor | None) -> dict[str, str]:
+    """What else a checkpoint depends on, that the shapes of its tensors do not show."""
+    backbones = sorted({(blueprint.name, blueprint.stride) for blueprint in model.blueprints if blueprint})
+    return {
+        "the backbone": str(backbones),
+        "the normalisation": str(model.normalize.statistics),
+        "the choice of layers": str(model.layers if isinstance(model, FDLEnsemble) else None),
+        "the noise": "" if pool is None else fingerprint(pool),
+    }
 
 
 def _batching_wins(
