@@ -367,3 +367,12 @@ def test_trains_googlenet(train):
     before = model.branches[0].fc.weight.clone()
     fit(model, (images, train.labels[:2]), Recipe(epochs=1))
     assert not torch.equal(model.branches[0].fc.weight.cpu(), before)
+
+
+@pytest.mark.parametrize(("dtype", "dark", "bright", "expected"), [(np.uint16, 200, 65535, 0), (np.float32, 1, 255, 1)])
+def test_a_batch_of_dark_images_stays_dark(dtype, dark, bright, expected):
+    images = torch.from_numpy(np.array([dark, dark, dark, bright], dtype)).view(4, 1, 1, 1)
+    dataset = TensorDataset(images, torch.arange(4))
+    for source in (dataset.tensors, dataset, DataLoader(dataset)):
+        seen = {label.item(): image.item() for image, label in Batches(source, 1, 0, torch.device("cpu")).epoch(0)}
+        assert seen == {0: expected, 1: expected, 2: expected, 3: 255}

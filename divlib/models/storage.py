@@ -99,7 +99,8 @@ def _restore(header: Header, tensors: dict[str, Tensor], path: Path, model: Any 
     try:
         ensemble = model if isinstance(model, Ensemble) else _build(header, tensors, model)
     except (ValueError, TypeError, RuntimeError, OverflowError) as error:
-        raise ValueError(f"{path} is damaged, or holds another network: {str(error).splitlines()[0]}") from error
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"{path} is damaged, or holds another network: {reason}") from error
     container.fill(ensemble, tensors, path)
     ensemble.temperature, ensemble.calibration = header.temperature, calibration
     ensemble.classes, ensemble.shape = header.classes, header.shape or ensemble.shape

@@ -14,7 +14,7 @@ from torch.utils import data
 
 from divlib._random import seeded, stream
 from divlib.datasets import Split, as_split, fingerprint
-from divlib.datasets.sources import accepted, as_pair, check_labels, collate
+from divlib.datasets.sources import accepted, as_pair, check_labels, collate, reading_of
 
 SAMPLE_IMAGES, SAMPLE_BYTES = 4096, 2**24  # a Dataset or DataLoader is recognised by a sample of up to this size
 
@@ -31,6 +31,7 @@ class Batches:
         self.classes: int | None = None
         self.fewest = 1
         self.by_class = self._by_class() if balance else None
+        self.reading = reading_of(self.source)
         if isinstance(self.source, Split):
             self.source = _resident(self.source, device)
 
@@ -100,7 +101,7 @@ class Batches:
                 continue
             with seeded(self.seed, "transforms", number, position):
                 items = [self.source[i] for i in index.tolist()]
-            yield collate(items)
+            yield collate(items, self.reading)
 
     def _loaded(self, number: int, start: int) -> Iterator[Split]:
         with seeded(self.seed, "order", number):
@@ -113,7 +114,7 @@ class Batches:
                     raise ValueError(f"the DataLoader ended after {position} of its {self.per_epoch} batches")
                 return
             if position >= start - 1:
-                split = as_split(*as_pair(batch))
+                split = as_split(*as_pair(batch), self.reading)
                 if previous is not None and len(split) < self.fewest:
                     filler = previous[len(split) :]
                     split = Split(torch.cat([split.images, filler.images]), torch.cat([split.labels, filler.labels]))
