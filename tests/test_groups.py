@@ -54,6 +54,8 @@ def test_every_way_to_give_the_groups_splits_alike(folder, tmp_path):
     renamed = table(folder, "path,species,Patient ID", [f"x{99 - owner}" for owner in OWNERS], step=-1)
     assert contents(load_dataset(renamed, group="patient_id").test) == expected
     assert contents(load_dataset(table(folder, "path,label"), group="folder").test) == expected
+    spelt = table(folder, "path,label,id", [f"{owner}{'.0' * (k % 2)}" for k, owner in enumerate(OWNERS)])
+    assert contents(load_dataset(spelt, group="id").test) == expected
     np.savez(tmp_path / "a.npz", x=PIXELS, y=LABELS, patient=OWNERS)
     assert contents(load_dataset(tmp_path / "a.npz", group="patient").test) == expected
 

@@ -280,6 +280,12 @@ def test_a_table_gives_what_the_folder_gives(folder, clean, form):
     assert identity(load_dataset(folder / "list.csv")) == clean
 
 
+def test_a_table_in_another_encoding_is_refused(folder):
+    (folder / "list.csv").write_bytes(lines("{},{}\n", zip(NAMES[::2], "あ、" * 5, strict=True)).encode("shift_jis"))
+    with refused("list.csv: it is not in UTF-8, UTF-16 or Windows-1252"):
+        load_dataset(folder / "list.csv")
+
+
 def test_absolute_paths(folder, clean, tmp_path):
     text = lines("{},{}\n", [(folder / name, label) for name, label in ROWS])
     (tmp_path / "list.csv").write_text(unicodedata.normalize("NFD", text), "utf-8")

@@ -12,7 +12,7 @@ from divlib._random import derive
 from divlib.datasets.cache import remembered
 from divlib.datasets.decoding import decode
 from divlib.datasets.files.contents import Contents, Request, list_contents
-from divlib.datasets.files.naming import find_classes
+from divlib.datasets.files.naming import find_classes, group_name
 from divlib.datasets.holdout import canonical_order, choose, take, warn_of_overlap
 from divlib.datasets.ranges import RELEASED, Reading
 from divlib.datasets.splits import Dataset, Split, content_ranks, fingerprint
@@ -75,7 +75,7 @@ def _load(source: Path, contents: Contents, classes: Sequence[str], request: Req
     labels, groups = torch.tensor([numbers[label] for label in contents.labels]), None
     if request.group is not None:  # a name gives the same number in every load; an image without one stands alone
         names = zip(contents.groups, ranks.tolist(), strict=True)
-        groups = torch.tensor([derive(name.casefold()) if name else derive(key, rank) for name, rank in names])
+        groups = torch.tensor([derive(group_name(name)) if name else derive(key, rank) for name, rank in names])
     return _Loaded(Split(images, labels, groups), ranks, canonical_order(ranks, labels), reading, key)
 
 

@@ -41,15 +41,13 @@ def list_table(path: Path, group: str | None = None, hint: bool = False) -> list
 
     `group` is a column's heading, or "folder" for each image's own. Without one, `hint` warns of a likely column.
     """
-    from bs4 import UnicodeDammit
-
     with blaming(path):
         locator = Locator(path.parent)
-        # A byte-order mark comes first. Windows-1252 is what Excel writes on Western Windows.
-        text = UnicodeDammit(regular(path).read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-        table = _parse(text or "", locator, group)
+        table = _parse(_text(path), locator, group)
         if group not in (None, "folder") and "group" not in table.columns:
-            check_name("column", group, [name for name in table.heading if name] or ["folder"])
+            if not any(table.heading):
+                raise ValueError(f"it needs columns headed 'path', 'label' and {group!r}")
+            check_name("column", group, filter(None, table.heading))
         if not table.rows:
             raise ValueError("it lists no images")
         files = {line: _read_row(line, table, locator, by_folder=group == "folder") for line in table.rows}
@@ -64,6 +62,16 @@ def list_table(path: Path, group: str | None = None, hint: bool = False) -> list
     if all(re.fullmatch(r"-?\d+(\.0+)?", file.label) for file in files.values()):  # pandas writes 3 as 3.0
         return [file._replace(label=file.label.partition(".")[0]) for file in files.values()]
     return list(files.values())
+
+
+def _text(path: Path) -> str:
+    """A byte-order mark decides, or else the first encoding that fits: the second is Excel's on Western Windows."""
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(regular(path).read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"])
+    if text.contains_replacement_characters or not str(text.original_encoding).startswith(("utf", "cp1252")):
+        raise ValueError("it is not in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    return text.unicode_markup or ""
 
 
 def _hint_at_groups(path: Path, table: _Table) -> None:

@@ -31,6 +31,11 @@ def class_name(text: str) -> str:
     return " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", unicodedata.normalize("NFC", text)).split())
 
 
+def group_name(text: str) -> str:
+    """One spelling for ids that differ only in case or width, or as pandas writes 3 as 3.0."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", text).casefold())
+
+
 def find_classes(source: Path, labels: Sequence[str], splits: Sequence[str]) -> tuple[str, ...]:
     """The classes of all splits, in numerical order if all are whole numbers, and else in the order of their text."""
     classes = sorted(set(labels))
