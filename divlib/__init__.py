@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from divlib import metrics, regularizers
     from divlib.datasets import load_dataset
     from divlib.datasets.corruptions import CORRUPTIONS, corrupt
-    from divlib.evaluation import evaluate
+    from divlib.evaluation import calibrate, evaluate
     from divlib.models import (
         BatchEnsemble,
         DeepEnsemble,
@@ -26,7 +26,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "datasets": ("load_dataset",),
     "datasets.corruptions": ("CORRUPTIONS", "corrupt"),
-    "evaluation": ("evaluate",),
+    "evaluation": ("calibrate", "evaluate"),
     "metrics": (),
     "models": (
         "BatchEnsemble",

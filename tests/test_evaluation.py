@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import log_loss, roc_auc_score
+from torch.utils.data import DataLoader, TensorDataset
 
 import divlib
 from divlib import metrics
@@ -65,7 +66,24 @@ def test_ready_made_corruptions_replace_generated_ones_and_the_models_temperatur
     assert table.nll_clean_t.tolist() == pytest.approx([metrics.nll(model.predict_proba(test.images), test.labels)] * 6)
 
 
-@pytest.mark.parametrize("function", [divlib.fit, divlib.evaluate])
+def test_a_bare_network_is_scored_as_it_is_and_left_as_it_was(digits):
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 10), torch.nn.Dropout())
+    nll = divlib.evaluate(network, digits.test, shift=False).to_frame().nll[0]
+    assert network.training
+    expected = torch.nn.functional.cross_entropy(network.eval()(digits.test.images / 255), digits.test.labels)
+    assert nll == pytest.approx(expected.item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("function", [divlib.fit, divlib.calibrate])
 def test_a_bare_network_is_refused_with_the_remedy(function, digits):
-    with pytest.raises(ValueError, match=r"not a Linear: wrap it, as in DeepEnsemble\(network\)"):
+    with pytest.raises(ValueError, match=r"not a Linear: .*from_members"):
         function(torch.nn.Linear(64, 10), digits.test)
+
+
+def test_unfamiliar_images_may_come_in_any_form(model, digits):
+    images, labels = 255 - digits.test.images[:30], digits.test.labels[:30] - 5
+    labelled = TensorDataset(images / 255, labels)
+    forms = [images, (images, labels), Split(images, labels), labelled, TensorDataset(images)]
+    forms += [DataLoader(labelled, 8), DataLoader(images, 8), DataLoader(TensorDataset(images), 8)]
+    table = divlib.evaluate(model, digits.test[:30], shift=False, ood=dict(enumerate(forms))).ood
+    assert len(table) == 3 * len(forms) and table.groupby("score").auroc.nunique().tolist() == [1, 1, 1]

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import pandas as pd
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from divlib._names import check_name
-from divlib.datasets import Split, as_images, content_order
+from divlib.datasets import Split, content_order
 from divlib.datasets.corruptions import CORRUPTIONS
 from divlib.datasets.sources import check_labels, whole
+from divlib.evaluation.ood import ood_sets
 from divlib.evaluation.pool import Pool, pooled
 from divlib.evaluation.predictor import Predictor
 from divlib.evaluation.scoring import PerImage, brief, detection, join, per_image, summary
 from divlib.evaluation.shifted import SEVERITIES, Shifted, chunk_size
-from divlib.models import Ensemble
+from divlib.models import DeepEnsemble, Ensemble
 from divlib.models.checks import check_ensemble, count_classes
 
 SMALL_TEST_SET = 1900
@@ -45,7 +47,7 @@ class Scores:
 
 
 def evaluate(
-    model: Ensemble,
+    model: nn.Module,
     test: Any,
     *,
     shift: bool | Literal["sliced", "full"] = True,
@@ -56,14 +58,17 @@ def evaluate(
     """Score an ensemble, on the device where it is. The result does not depend on the order of the images.
 
     Args:
-        model: any of the four ensembles.
+        model: any of the four ensembles, or a trained network, which is scored as `DeepEnsemble.from_members([model])`.
         test: a data set's `.test`, a pair (images, labels) of arrays, or a torch Dataset or DataLoader.
         shift: "sliced" gives each of the 19 corruptions its own slice of the images; "full" runs each on all of them.
             True is "sliced" from 1,900 images up and "full" below. False scores the clean images only.
-        ood: unfamiliar images to tell from the test images, or a dict of such sets by name.
+        ood: unfamiliar images to tell from the test images, or a dict of such sets by name. They may be an array,
+            a split, or a Dataset or DataLoader whose labels, if it has any, are ignored.
         corrupted: returns ready-made images for (corruption, severity), in place of generated ones.
         progress: called with (sets done, sets).
     """
+    if isinstance(model, nn.Module) and not isinstance(model, Ensemble):
+        model = DeepEnsemble.from_members([model]).to(next(model.parameters(), torch.empty(0)).device)
     check_ensemble(model)
     test = whole(test)
     if shift is True:
@@ -71,7 +76,7 @@ def evaluate(
     if shift:
         check_name("shift", shift, ("sliced", "full"))
     check_labels(test.labels, count_classes(model, test.images[:2].to(model.device)))
-    return score(model, test, shift, _unfamiliar(ood, test), corrupted, progress)
+    return score(model, test, shift, ood_sets(ood, test), corrupted, progress)
 
 
 def score(
@@ -105,7 +110,7 @@ def score(
 
     separation = []
     for name, images in unfamiliar.items():
-        outside = join(per_image(*predict(batch)) for batch in images.split(predict.batch_size(images)))
+        outside = join(per_image(*piece) for piece in predict.pieces(images))
         separation += [{"set": name, **row} for row in detection(clean, outside)]
     return Scores(pd.DataFrame(rows), pd.DataFrame(per_corruption), pd.DataFrame(separation))
 
@@ -114,19 +119,9 @@ def _observe(predict: Predictor, parts: Iterable[Split], pool: Pool) -> PerImage
     """Predict a batch at a time, and leave the probabilities to the `pool`."""
     batches = []
     for part in parts:
-        size = predict.batch_size(part.images)
-        for images, labels in zip(part.images.split(size), part.labels.cpu().split(size), strict=True):
-            member_probs, probs = predict(images)
+        rest = part.labels.cpu()
+        for member_probs, probs in predict.pieces(part.images):
+            labels, rest = rest.tensor_split([len(probs)])
             pool.add(probs)
             batches.append(per_image(member_probs, probs, labels))
     return join(batches)
-
-
-def _unfamiliar(ood: Any, test: Split) -> dict[str, Tensor]:
-    named = {} if ood is None else ood if isinstance(ood, Mapping) else {"ood": ood}
-    sets = {name: as_images(getattr(images, "images", images)) for name, images in named.items()}
-    for name, images in sets.items():
-        if images.shape[1:] != test.images.shape[1:] or not len(images):
-            wanted = tuple(test.images.shape[1:])
-            raise ValueError(f"the OOD set {name!r} has shape {tuple(images.shape)}, but its images must be {wanted}")
-    return sets

@@ -1,0 +1,124 @@
+"""What a model keeps of its validation images: a temperature, and the evidence for its decisions."""
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from divlib import metrics
+from divlib._random import stream
+from divlib.datasets import Split
+from divlib.datasets.sources import check_labels, whole
+from divlib.datasets.splits import content_ranks
+from divlib.evaluation.predictor import Predictor
+from divlib.models import Ensemble
+from divlib.models.checks import check_ensemble, count_classes
+
+AT_ONCE = 256
+REMEMBERED = 1000  # images whose features are kept
+NEIGHBOURS = 5
+BLANK = 2  # grey levels between an image's darkest and brightest pixels, in every channel
+
+
+class Evidence(NamedTuple):
+    """One entry for each independent validation image; the last two fields have up to `REMEMBERED`."""
+
+    temperature: Tensor
+    labels: Tensor
+    true_probability: Tensor
+    confidence: Tensor
+    correct: Tensor
+    features: Tensor
+    strangeness: Tensor
+
+    @classmethod
+    def of(cls, model: Ensemble, name: str = "the model") -> "Evidence":
+        remedy = "call divlib.calibrate(model, validation), and save it again"
+        if not is_calibrated(model):
+            raise ValueError(f"{name} has not been calibrated for decisions: {remedy}")
+        kept = cls(*(model.calibration.get(field, torch.empty(0)).cpu() for field in cls._fields))
+        if not kept._whole():
+            raise ValueError(f"{name} has a damaged calibration: {remedy}")
+        if kept.temperature.item() != (model.temperature or 1.0):
+            raise ValueError(f"{name} has been given another temperature since it was calibrated: {remedy}")
+        return kept
+
+    def _whole(self) -> bool:
+        counts = {column.shape for column in (self.labels, self.true_probability, self.confidence, self.correct)}
+        shapes = [x.ndim for x in self] == [0, 1, 1, 1, 1, 2, 1] and len(self.features) == len(self.strangeness)
+        types = self.labels.dtype == torch.int64 and self.features.dtype == torch.float32
+        return shapes and types and len(counts) == 1 and all(x.numel() and not x.isnan().any() for x in self)
+
+
+def is_calibrated(model: Ensemble) -> bool:
+    return not model.calibration.keys().isdisjoint(Evidence._fields)
+
+
+def calibrate(model: Ensemble, validation: Any) -> Ensemble:
+    """Fit the temperature, and keep what prediction sets, abstention and the flag for unfamiliar images need.
+
+    The model is changed in place and returned; its weights stay as they are. It takes the images' `shape`, and
+    numbers for its `classes` if it has no names. `divlib.save` stores all of it.
+
+    Args:
+        model: any of the four ensembles, such as `DeepEnsemble.from_members(networks)`.
+        validation: labelled images that no member was trained on, drawn as new images will be, in any form that
+            `evaluate` takes. Of a split with groups, the decisions count one image from each group.
+    """
+    check_ensemble(model)
+    split = whole(validation)
+    count = count_classes(model, split.images[:2].to(model.device))
+    check_labels(split.labels, count)
+    probs, labels = torch.cat([probs for _, probs in Predictor(model).pieces(split.images)]), split.labels.cpu()
+    if perfect := metrics.accuracy(probs, labels) == 1:  # the best temperature would be 0
+        warnings.warn("no validation image is misclassified, so the temperature stays at 1", stacklevel=2)
+    model.temperature = 1.0 if perfect else metrics.fit_temperature(probs, labels)
+    model.shape, model.classes = tuple(split.images.shape[1:]), model.classes or tuple(map(str, range(count)))
+    gather_evidence(model, replace(split, groups=validation.groups) if isinstance(validation, Split) else split)
+    return model
+
+
+def gather_evidence(model: Ensemble, validation: Split) -> None:
+    """The part of `calibrate` that follows the temperature."""
+    predict, chosen = Predictor(model), _independent(validation)
+    columns, features, blank = [], [], []
+    for number, index in enumerate(chosen.split(AT_ONCE)):
+        part = validation[index]
+        _, probs, found = predict.with_features(part.images)
+        probs, labels = model.calibrated(probs), part.labels.cpu()
+        confidence, predicted = probs.max(-1)
+        columns.append((labels, probs.gather(1, labels[:, None])[:, 0], confidence, predicted == labels))
+        if number * AT_ONCE < REMEMBERED:
+            features.append(found)
+            blank.append(is_blank(part.images))
+    known = torch.cat(features)[:REMEMBERED]
+    distances = torch.cdist(known, known).fill_diagonal_(math.inf)
+    own = strangeness(distances, torch.cat(blank)[:REMEMBERED])
+    temperature = torch.tensor(model.temperature or 1.0, dtype=torch.float64)
+    labels, true_probability, confidence, correct = map(torch.cat, zip(*columns, strict=True))
+    model.calibration |= Evidence(temperature, labels, true_probability, confidence, correct, known, own)._asdict()
+
+
+def strangeness(distances: Tensor, blank: Tensor) -> Tensor:
+    """The mean distance to the nearest remembered images, in 0..2, plus 2 for a blank image, which may lie anywhere."""
+    neighbours = max(min(NEIGHBOURS, distances.shape[1] - 1), 1)
+    return distances.topk(neighbours, largest=False).values.mean(1) + 2 * blank
+
+
+def is_blank(images: Tensor) -> Tensor:
+    pixels = images.flatten(2)
+    return (pixels.amax(2) - pixels.amin(2) <= BLANK).all(1).cpu()
+
+
+def _independent(split: Split) -> Tensor:
+    """One image of each group and one of any identical ones, in a random order that depends on their content alone."""
+    ranks = content_ranks(split.images)
+    order = ranks.argsort(stable=True)[torch.randperm(len(split), generator=stream("calibration"))]
+    for units in (ranks, split.groups):
+        if units is not None:
+            order = order[np.sort(np.unique(units.cpu()[order], return_index=True)[1])]
+    return order
