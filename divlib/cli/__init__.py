@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from divlib.cli import book, evaluate, predict, reproduce, train
+from divlib.cli import book, evaluate, export, predict, reproduce, train
 
 app = typer.Typer(
     help="Diverse, calibrated image ensembles, and a book that re-runs two papers on them.",
@@ -32,7 +32,7 @@ def _tuned(command: Callable[..., None]) -> Callable[..., None]:
 
 
 app.command(context_settings=book.CONTEXT)(book.book)
-for command in (reproduce.reproduce, train.train, evaluate.evaluate, predict.predict):
+for command in (reproduce.reproduce, train.train, evaluate.evaluate, predict.predict, export.export):
     app.command()(_tuned(command))
 
 

@@ -1,38 +1,54 @@
 """`divlib evaluate`."""
 
+import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from divlib._cells import printable
-from divlib.cli.common import Device, console, meter
+from divlib.cli.common import Device, console, meter, pairs
+from divlib.cli.predict import Opening
 
 
 def evaluate(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Folders that `divlib train` wrote.")],
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR...", help="Folders that `divlib train` wrote; with --test, model files too.")
+    ],
     ood: Annotated[str | None, Option(help="Images of none of the classes: a folder or a built-in name.")] = None,
     data: Annotated[str | None, Option(help="Where the training data is now, if it has moved.")] = None,
+    test: Annotated[
+        Path | None, Option(metavar="PATH", help="Score these labelled images in place of the run's own test images.")
+    ] = None,
+    figures: Annotated[Path | None, Option("--json", metavar="FILE", help="Write the figures here too.")] = None,
     shift: Annotated[bool, Option(help="Score the 19 corruptions too.")] = True,
+    settings: Opening = None,
     device: Device = None,
 ) -> None:
     """Score a run on its test images and write DIR/report.html. Several runs are compared, too."""
-    from divlib.project.assessment import Assessment, comparison
-    from divlib.project.folder import Project
-    from divlib.project.report import write_report
+    from divlib.project.assessment import Assessment
+    from divlib.project.outputs import is_stdout, text_output
+    from divlib.project.report import report_path, write_report
+    from divlib.project.summary import comparison, figures_of, is_figures
+    from divlib.project.trained import Trained
     from divlib.training.speed import pick_device
 
-    projects, runs, say = [Project.open(folder) for folder in dict.fromkeys(folders)], [], console().print
-    for project in projects:
-        project.model()  # an unfinished or damaged run should stop the command before any is scored
-    for project in projects:
-        with meter(f"scoring {project.folder}") as progress:
-            runs.append(Assessment.of(project, data, ood, shift, pick_device(device), progress))
-    table, note = comparison(runs)
+    # An unfinished or damaged run should stop the command before any is scored.
+    models, runs = [Trained.open(folder, pairs(settings)) for folder in dict.fromkeys(folders)], []
+    with text_output(figures, is_figures, "a run's figures") if figures else nullcontext() as stream:
+        for trained in models:
+            trained.model.to(pick_device(device))
+            with meter(f"scoring {trained.path}") as progress:
+                runs.append(Assessment.of(trained, data, test, ood, shift, progress))
+        if stream:
+            each = [figures_of(run) for run in runs]
+            stream.write(json.dumps(each if len(each) > 1 else each[0], indent=1) + "\n")
+    (table, note), say = comparison(runs), console(stderr=is_stdout(figures)).print
     say(printable(f"{table.to_string()}\n\n{note}"))
-    reports = {run.project.folder / "report.html": [run] for run in runs}
+    reports = {report_path(run.trained.path, "report"): [run] for run in runs}
     if len(runs) > 1:
-        reports[folders[0] / "comparison.html"] = runs
+        reports[report_path(folders[0], "comparison")] = runs
     for path, shown in reports.items():
         write_report(path, shown)
         say(printable(f"wrote {path}"))

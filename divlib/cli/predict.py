@@ -1,70 +1,81 @@
 """`divlib predict`."""
 
-import csv
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 from typer import Argument, Option
 
-from divlib._cells import as_text, printable
-from divlib._files import atomic
-from divlib.cli.common import Device, console, progress_bars
+from divlib._cells import printable
+from divlib.cli.common import Device, console, pairs, progress_bars
 
-COLUMNS = ["path", "label", "confidence", "disagreement"]
+Model = Annotated[
+    Path, Argument(metavar="DIR_OR_MODEL", help="A folder that `divlib train` wrote, or a file that `divlib.save` did.")
+]
+Opening = Annotated[
+    list[str] | None,
+    Option("--set", metavar="FIELD=VALUE", help="backbone=MODULE:FUNCTION for your own network; a model file's size."),
+]
+FALSE_ALARMS = 0.05
 
 
 def predict(
-    folder: Annotated[Path, Argument(metavar="DIR", help="A folder that `divlib train` wrote.")],
+    source: Model,
     images: Annotated[list[Path], Argument(help="Image files, or folders to search at any depth.")],
     file: Annotated[Path | None, Option("--csv", help="Where to write. By default, standard output.")] = None,
+    probabilities: Annotated[bool, Option("--probabilities", help="Add a column for each class.")] = False,
+    sets: Annotated[
+        float | None, Option(metavar="COVERAGE", help="Add sets that hold the true class this often, such as 0.9.")
+    ] = None,
+    max_error: Annotated[
+        float | None, Option(metavar="RATE", help="Abstain so that at most this share of the answers is wrong.")
+    ] = None,
+    unfamiliar: Annotated[bool, Option("--unfamiliar", help="Flag images unlike the validation images.")] = False,
+    false_alarms: Annotated[
+        float | None, Option(metavar="RATE", help=f"How often --unfamiliar may flag others. By default {FALSE_ALARMS}.")
+    ] = None,
+    data: Annotated[str | None, Option(help="Where the training data is now, if a run needs it to decide.")] = None,
+    settings: Opening = None,
     device: Device = None,
 ) -> None:
     """Write each image's label, calibrated confidence and the members' disagreement as CSV."""
+    rates = {"--sets": sets, "--max-error": max_error, "--false-alarms": false_alarms}
+    for option, rate in rates.items():
+        if rate is not None and not 1e-6 <= rate <= 1 - 1e-6:
+            raise ValueError(f"{option} takes a share between 0 and 1, not {rate:g}")
+    false_alarms = false_alarms or (FALSE_ALARMS if unfamiliar else None)
+
     from divlib.datasets import find_images
-    from divlib.evaluation.prediction import predict_files
-    from divlib.project.folder import Project
+    from divlib.evaluation.decisions import Rules
+    from divlib.evaluation.prediction import predictions, read_in_batches
+    from divlib.evaluation.predictor import Predictor
+    from divlib.project.outputs import is_stdout, text_output
+    from divlib.project.table import Table, is_table
+    from divlib.project.trained import Trained
     from divlib.training.speed import pick_device
 
-    project, errors, count = Project.open(folder), console(stderr=True), 0
-    model, paths = project.model().to(pick_device(device)), find_images(images)
-    unreadable: list[ValueError] = []
+    trained, paths, rules = Trained.open(source, pairs(settings)), find_images(images), None
+    predictor = Predictor(trained.model.to(pick_device(device)))
+    if sets or max_error or false_alarms:
+        rules = Rules(trained.evidence(data), trained.classes, sets, max_error, false_alarms)
+        for shortfall in rules.shortfalls():
+            warnings.warn(shortfall, stacklevel=1)
+    table, written, unreadable = Table(trained.classes, probabilities, rules), 0, 0
 
     def report(error: ValueError) -> None:
-        unreadable.append(error)
-        errors.print(f"divlib: {error}")
+        nonlocal unreadable
+        unreadable += 1
+        console(stderr=True).print(f"divlib: {error}")
 
-    with _output(file) as stream, progress_bars(shown=file is not None) as bars:
-        writer, task = csv.writer(stream, lineterminator="\n"), bars.add_task("predicting", total=None)
-        writer.writerow(COLUMNS)
-        for frame in predict_files(model, paths, project.shape, report):
-            for path, label, *numbers in frame[COLUMNS].itertuples(index=False):
-                texts = (as_text(printable(text)) for text in (path, project.seen["classes"][label]))
-                writer.writerow([*texts, *(f"{number:.4f}" for number in numbers)])
+    to_file = file is not None and not is_stdout(file)
+    with text_output(file, is_table, "predictions") as stream, progress_bars(shown=to_file) as bars:
+        task = bars.add_task("predicting", total=None)
+        stream.write(table.header())
+        for names, batch in read_in_batches(paths, trained.read, report):
+            stream.write(table.rows(names, predictions(predictor, batch, rules)))
             stream.flush()
-            bars.update(task, description=f"{(count := count + len(frame)):,} images")
+            bars.update(task, description=f"{(written := written + len(names)):,} images")
     if unreadable:
-        raise ValueError(
-            f"{len(unreadable):,} of {count + len(unreadable):,} images could not be read, and have no row"
-        )
-    if stream is not sys.stdout:
-        console().print(f"wrote {count:,} predictions to {file}")
-
-
-@contextmanager
-def _output(file: Path | None) -> Iterator[TextIO]:
-    """A file appears whole or not at all, and replaces only earlier predictions."""
-    if file is None or str(file) in ("-", "/dev/stdout"):
-        yield sys.stdout
-        return
-    if file.exists() and not (file.is_file() and _replaceable(file)):
-        raise ValueError(f"{file} holds something other than predictions: choose another name, or delete it")
-    with atomic(file) as scratch, scratch.open("w", encoding="utf-8", newline="") as stream:
-        yield stream
-
-
-def _replaceable(file: Path) -> bool:
-    with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        return stream.readline(100) in ("", ",".join(COLUMNS) + "\n")
+        raise ValueError(f"{unreadable:,} of {written + unreadable:,} images could not be read, and have no row")
+    if to_file:
+        console().print(printable(f"wrote {written:,} predictions to {file}"))

@@ -25,12 +25,19 @@ def train(
     regularizer: Annotated[str | None, Option(help="none, sd, adp, sd+adp and others. By default sd.")] = None,
     epochs: Annotated[int | None, Option(help="By default, more for less data.")] = None,
     seed: Annotated[int | None, Option(help="By default 0.")] = None,
+    group: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Keep each patient or object in one split: a CSV's column, or `folder`."),
+    ] = None,
+    balance: Annotated[bool, Option("--balance", help="Draw every class equally often in training.")] = False,
     settings: Settings = None,
     device: Device = None,
     compile: Compile = False,
 ) -> None:
     """Train a calibrated ensemble on your images. If it is stopped, the same command goes on."""
     from divlib.project.folder import CHECKPOINT, Project
+    from divlib.project.summary import BALANCED
+    from divlib.project.trained import Trained
     from divlib.training import Speed
 
     options = {
@@ -39,20 +46,23 @@ def train(
         "regularizer": regularizer,
         "epochs": epochs,
         "seed": seed,
+        "balance": balance or None,
     }
     given = pairs(settings) | {name: value for name, value in options.items() if value is not None}
     speed, say = Speed(device=device, compile=compile).resolved(), console().print
-    project, dataset = Project.plan(data, out, given)
+    project, dataset = Project.plan(data, out, given, group)
     with project.claimed():
         if project.finished:
-            project.model()
+            Trained.of_run(project, project.spec.backbone)  # a damaged model is no finished run
             say(f"{out} already holds this run, finished")
             return
         say(_describe(project, dataset, speed))
         if (out / CHECKPOINT).exists():
             say("resuming from the checkpoint")
         with meter("training") as show, _stoppable(show) as progress:
-            model = project.train(dataset, speed, progress)
+            model = project.train(dataset, speed, progress, lambda row: say(_epoch(row)))
+    if project.spec.recipe.balance:
+        say(BALANCED)
     say(f"saved, with temperature {model.temperature:.2f}; next: divlib evaluate {shlex.quote(str(out))}")
 
 
@@ -64,6 +74,13 @@ def _describe(project: "Project", data: "Dataset", speed: "Speed") -> str:
         f"calibrate on and {len(data.test):,} to test on\nread as {height}×{width} {kind}; "
         f"{spec.architecture} ensemble of {spec.members} {spec.backbone}, regularizer {spec.recipe.regularizer}, "
         f"{spec.recipe.epochs} epochs, on {speed.device}"
+    )
+
+
+def _epoch(row: dict[str, float]) -> str:
+    return (
+        f"epoch {row['epoch']:.0f}: loss {row['loss']:.3f}; validation accuracy {row['validation_accuracy']:.3f}, "
+        f"NLL {row['validation_nll']:.3f}"
     )
 
 

@@ -1,7 +1,7 @@
-"""How a trained project does on its test images, as numbers."""
+"""How a trained model does on test images."""
 
-import math
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,89 +9,110 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from divlib.datasets import DATASETS, Dataset, find_images, fingerprint, load_unlabelled, read_image
+from divlib.datasets import DATASETS, Dataset, Split, find_images, load_split, load_unlabelled, warn_of_overlap
 from divlib.datasets.cache import collect, files_key
 from divlib.evaluation import Scores, evaluate
+from divlib.evaluation.calibration import AT_ONCE, is_calibrated
+from divlib.evaluation.decisions import Rules
 from divlib.evaluation.prediction import predictions
 from divlib.evaluation.predictor import Predictor
-from divlib.project.folder import Project
+from divlib.project.trained import Trained
+
+RATES = {"coverage": 0.9, "max_error": 0.05, "false_alarms": 0.05}  # at which the decisions are tried
 
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """`images` has a row for each clean test image: its prediction, and its `truth`."""
+    """`images` has a row for each clean test image: its prediction, the decisions if there are `rules`, its `truth`
+    and whether it is `right`. `outside` has one for each OOD image. `files` are the test images', if known."""
 
-    project: Project
-    data: Dataset
-    temperature: float
+    trained: Trained
+    test: Split
+    files: tuple[Path, ...]
     scores: Scores
+    rules: Rules | None
     images: pd.DataFrame
+    outside: pd.DataFrame
 
     @classmethod
     def of(
         cls,
-        project: Project,
+        trained: Trained,
         source: str | None,
+        new: Path | None,
         ood: str | None,
         shift: bool,
-        device: torch.device,
         progress: Callable[[int, int], object] | None = None,
     ) -> "Assessment":
-        model, data = project.model().to(device), project.data(source)
-        unfamiliar = None if ood is None else {ood: _unfamiliar(ood, project)}
-        scores = evaluate(model, data.test, shift=shift, ood=unfamiliar, progress=progress)
-        images = predictions(Predictor(model), data.test.images).assign(truth=data.test.labels.numpy())
-        return cls(project, data, model.temperature or 1.0, scores, images)
+        """Score `new` labelled images, or else the run's own test images, whose data has perhaps moved to `source`."""
+        test, files = _test_images(trained, source, new)
+        unfamiliar = {ood: _unfamiliar(ood, trained)} if ood else {}
+        scores = evaluate(trained.model, test, shift=shift, ood=unfamiliar, progress=progress)
+        predict, rules = Predictor(trained.model), _rules(trained)
+        images = pd.concat(_rows(predict, test, rules), ignore_index=True)
+        unlabelled = (Split(found, torch.zeros(len(found), dtype=torch.int64)) for found in unfamiliar.values())
+        outside = [rows for split in unlabelled if rules for rows in _rows(predict, split, rules)]
+        return cls(trained, test, files, scores, rules, images, pd.concat(outside or [pd.DataFrame()]))
 
     @property
     def name(self) -> str:
-        return str(self.project.folder)
+        return str(self.trained.path)
 
     def coverage(self) -> pd.Series:
         """The accuracy on the most confident share of the test images, indexed by that share."""
         ranked = self.images.sort_values("confidence", ascending=False, kind="stable")
-        right = (ranked.label == ranked.truth).expanding().mean().to_numpy()
+        right = ranked.right.expanding().mean().to_numpy()
         return pd.Series(right, [count / len(right) for count in range(1, len(right) + 1)])
 
-    def summary(self) -> dict[str, str]:
-        spec, levels, curve = self.project.spec, self.scores.to_frame(), self.coverage()
-        lines = {
-            "ensemble": f"{spec.architecture} × {spec.members}, {spec.backbone}",
-            "regularizer": spec.recipe.regularizer,
-            "epochs, seed": f"{spec.recipe.epochs}, {spec.recipe.seed}",
-            "test images": f"{len(self.images):,}",
-            "temperature": f"{self.temperature:.2f}",
-        }
-        for severity in levels.index.intersection([0, 5]):
-            row, where = levels.loc[severity], "severity 5" if severity else "clean"
-            lines[f"accuracy, {where}"] = f"{row.accuracy:.3f} ± {_margin(row.accuracy, len(self.images)):.3f}"
-            lines[f"NLL, {where}"] = f"{row.nll_clean_t:.3f}"
-            lines[f"ECE, {where}"] = f"{row.ece15_clean_t:.3f}"
-        lines["accuracy on the surest 80%"] = f"{curve[curve.index >= 0.8].iloc[0]:.3f}"
-        for row in self.scores.ood.itertuples():
-            lines[f"OOD AUROC, {row.score.replace('_', ' ')}"] = f"{row.auroc:.3f}"
-        return lines
+    def by_class(self) -> pd.DataFrame:
+        """The count and the recall of each class that has test images, by name."""
+        table = self.images.groupby("truth").right.agg(count="size", recall="mean")
+        return table.rename(self.trained.classes.__getitem__)
 
 
-def comparison(runs: Sequence[Assessment]) -> tuple[pd.DataFrame, str]:
-    """A column for each run, and a note on how to read them."""
-    note = "± is a 95% margin for the number of test images. NLL and ECE (15 bins) are calibrated; lower is better."
-    if len({fingerprint(run.data.test.images, run.data.test.labels) for run in runs}) > 1:
-        note += " These runs were tested on different images, or at different sizes, so they do not compare directly."
-    elif len(runs) > 1:
-        note += " Training also varies with the seed: before trusting a small difference, compare a few seeds of each."
-    return pd.DataFrame({run.name: run.summary() for run in runs}), note
+def _test_images(trained: Trained, source: str | None, new: Path | None) -> tuple[Split, tuple[Path, ...]]:
+    project = trained.project
+    if new is None:
+        if project is None:
+            raise ValueError(f"{trained.path} has no test images of its own: give some, with --test")
+        data = project.data(source)
+        return data.test, data.test_files
+    test = load_split(new, trained.classes, trained.shape, trained.reading)
+    if project:
+        try:
+            _warn_if_seen(test, project.data(source))
+        except ValueError as error:
+            warnings.warn(f"{new} is not checked for copies of the training images: {error}", stacklevel=2)
+    return test, ()
 
 
-def _margin(accuracy: float, count: int) -> float:
-    """Half of Wilson's interval, which unlike the plain one is not zero for a perfect score."""
-    z = 1.96
-    return z * math.sqrt(accuracy * (1 - accuracy) * count + z**2 / 4) / (count + z**2)
+def _warn_if_seen(test: Split, data: Dataset) -> None:
+    for name, split in {"training": data.train, "validation": data.validation}.items():
+        if split:
+            warn_of_overlap({name: split, "test": test})
 
 
-def _unfamiliar(source: str, project: Project) -> Tensor:
+def _rules(trained: Trained) -> Rules | None:
+    if is_calibrated(trained.model):
+        try:
+            return Rules(trained.evidence(), trained.classes, **RATES)
+        except ValueError as error:
+            warnings.warn(str(error), stacklevel=2)
+    return None
+
+
+def _rows(predict: Predictor, split: Split, rules: Rules | None) -> Iterator[pd.DataFrame]:
+    for images, truth in zip(split.images.split(AT_ONCE), split.labels.split(AT_ONCE), strict=True):
+        found = predictions(predict, images, rules)
+        found |= {"truth": truth, "right": found["label"] == truth}
+        if rules:
+            found |= {"covered": found["set"][torch.arange(len(truth)), truth], "set_size": found["set"].sum(1)}
+        yield pd.DataFrame({name: values.numpy() for name, values in found.items() if values.ndim == 1})
+
+
+def _unfamiliar(source: str, trained: Trained) -> Tensor:
     if source in (*DATASETS, "photos") and not Path(source).exists():
-        return load_unlabelled(source, project.shape, subset=project.spec.subset)
+        return load_unlabelled(source, trained.shape, subset=trained.project.spec.subset if trained.project else "full")
     paths = list(find_images(source))
-    images = (read_image(path, project.shape) for path in paths)
-    return collect(images, (len(paths), *project.shape), lambda: files_key(paths))
+    key = f"{files_key(paths)} {trained.reading}"
+    return collect(map(trained.read, paths), (len(paths), *trained.shape), lambda: key)

@@ -3,17 +3,19 @@
 import math
 from typing import Any
 
-from divlib.datasets import Dataset
+from divlib._own import is_own
+from divlib.datasets import BUILTIN, Dataset
+from divlib.models.backbones import fixed_size
 from divlib.spec import Spec
 
 BACKBONE = "resnet8"
-_MIRRORED = ("cifar10", "cifar100", "tinyimagenet")  # a mirror image need not keep its label in other data
 
 
 def loading_options(settings: dict[str, Any]) -> dict[str, Any]:
     """torchvision's and timm's networks take large images; ours are made for small ones."""
     backbone = settings.get("backbone", BACKBONE)
     chosen = {name: settings[name] for name in ("size", "subset") if name in settings}
+    chosen["size"] = chosen.get("size") or fixed_size(backbone)
     return {"backbone": backbone} | chosen | ({} if "/" in backbone else {"max_side": 64})
 
 
@@ -21,6 +23,8 @@ def spec_for(source: str, data: Dataset, settings: dict[str, Any]) -> Spec:
     """Nothing here depends on the machine, so the same command means the same run everywhere."""
     count, side = len(data.train), min(data.shape[1:])
     fields: dict[str, Any] = {"dataset": source, "architecture": "tree", "members": 5, "backbone": BACKBONE} | settings
+    if is_own(fields["backbone"]) and not {"architecture", "split"} & settings.keys():
+        fields["architecture"] = "deep"  # where to split the user's own network is not known
     pretrained, fdl = fields["backbone"].startswith("timm/"), fields["architecture"] == "fdl"
     batch_size = settings.get("batch_size", min(max(count // 32, 16), 32 if side > 64 else 128))
     steps, fewest, most = (200, 2, 10) if pretrained else (500, 4, 50)
@@ -32,6 +36,6 @@ def spec_for(source: str, data: Dataset, settings: dict[str, Any]) -> Spec:
         "lr": (1e-3 if pretrained else 1e-2) * (10 if fdl else 1),
         "stride": 2 if side >= 24 else 1,
         "crop": side // 16,
-        "flip": source in _MIRRORED,
+        "flip": source in BUILTIN and BUILTIN[source].mirrored,  # a mirror image need not keep its label in other data
     }
     return Spec.of(**defaults | fields)

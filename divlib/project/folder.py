@@ -1,6 +1,5 @@
 """The folder that `divlib train` writes: what was asked for, a checkpoint, and in the end a calibrated model."""
 
-import json
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,33 +7,38 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from filelock import FileLock, Timeout
 
 from divlib._files import atomic
-from divlib.datasets import DATASETS, Dataset, fingerprint, hold_out
-from divlib.evaluation.prediction import best_temperature
-from divlib.models import Ensemble, load, save
+from divlib.datasets import DATASETS, RELEASED, Dataset, Reading, fingerprint, hold_out
+from divlib.evaluation import calibrate
+from divlib.models import Ensemble, save
 from divlib.project.defaults import loading_options, spec_for
-from divlib.spec import Spec, load_images, typed
+from divlib.project.stored import Origin, Seen, read_run, write_run
+from divlib.spec import Spec, load_images, named, typed
 from divlib.training import Speed, fit
 from divlib.training.objective import check_feasible
 
-FORMAT = 1
 RUN, CHECKPOINT, MODEL, CURVE = "run.json", "checkpoint.safetensors", "model.safetensors", "curve.csv"
 
 
 @dataclass(frozen=True)
 class Project:
-    """`seen` holds the fingerprints of the images that the model learns from, and their shape and classes."""
+    """`group` and `reading` are those of `load_dataset`."""
 
     folder: Path
     spec: Spec
-    seen: dict[str, Any]
+    seen: Seen
+    group: str | None
+    reading: Reading
 
     @classmethod
-    def plan(cls, source: str, folder: Path, settings: dict[str, Any]) -> tuple["Project", Dataset]:
+    def plan(
+        cls, source: str, folder: Path, settings: dict[str, Any], group: str | None = None
+    ) -> tuple["Project", Dataset]:
         """Load the data and settle the spec. Nothing is written yet."""
-        settings = typed(settings)
+        settings = typed(named(settings))
         if "dataset" in settings:
             raise ValueError("give the data as the command's argument, not as dataset=...")
         if folder.exists() and not folder.is_dir():
@@ -43,23 +47,19 @@ class Project:
             raise ValueError(f"{folder} lies inside the data, where it would be taken for a class: choose another")
         if source in DATASETS and Path(source).is_dir():
             warnings.warn(f"{source} means the built-in data set; for the folder here, write ./{source}", stacklevel=2)
-        data = _load(source, **loading_options(settings))
+        begun = (folder / RUN).exists() and _work_in(folder)
+        reading = RELEASED if begun and group is None and cls.open(folder).reading == RELEASED else None
+        data = _load(source, **loading_options(settings), group=group, reading=reading)
         spec = spec_for(source if source in DATASETS else str(Path(source).expanduser().resolve()), data, settings)
         check_feasible(spec.recipe, spec.members, len(data.classes))
-        return cls(folder, spec, _seen(data)), data
+        return cls(folder, spec, _seen(data), group, data.reading), data
 
     @classmethod
     def open(cls, folder: Path) -> "Project":
         path = folder / RUN
         if not path.is_file():
             raise ValueError(f"{folder} holds no {RUN}: give a folder that `divlib train` wrote")
-        try:
-            content = json.loads(path.read_text(encoding="utf-8-sig"))
-            if content["format"] <= FORMAT:
-                return cls(folder, Spec.of(**content["spec"]), content["seen"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{path} is damaged, or is not divlib's ({error!r})") from error
-        raise ValueError(f"{path} has format {content['format']}, and this divlib reads up to {FORMAT}: upgrade divlib")
+        return cls(folder, *read_run(path))
 
     @property
     def finished(self) -> bool:
@@ -67,21 +67,28 @@ class Project:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return tuple(self.seen["shape"])
+        return self.seen.shape
 
-    def model(self) -> Ensemble:
-        if not self.finished:
-            raise ValueError(f"{self.folder} holds no finished model: repeat its `divlib train` command to finish it")
-        return load(self.folder / MODEL)
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.seen.train, self.spec.recipe.seed, self.spec.recipe.regularizer, self.reading)
+
+    def curve(self) -> pd.DataFrame:
+        """Empty if the file has been removed."""
+        try:
+            return pd.read_csv(self.folder / CURVE, dtype=float)
+        except FileNotFoundError:
+            return pd.DataFrame()
+        except ValueError as error:
+            raise ValueError(f"{self.folder / CURVE} is damaged ({error}): restore it, or delete it") from error
 
     def data(self, source: str | None = None) -> Dataset:
         """The data that it was trained on, from `source` if that has moved."""
         source = source or self.spec.dataset
         if source not in DATASETS and not Path(source).expanduser().exists():
             raise ValueError(f"there is no file or folder {source}: say where {self.folder}'s data is, with --data")
-        data = _load(
-            source, backbone=self.spec.backbone, subset=self.spec.subset, size=self.shape[1:], channels=self.shape[0]
-        )
+        options = {"backbone": self.spec.backbone, "subset": self.spec.subset, "group": self.group}
+        data = _load(source, **options, size=self.shape[1:], channels=self.shape[0], reading=self.reading)
         if _seen(data) != self.seen:
             raise ValueError(
                 f"{source} does not hold the images that {self.folder} was trained on, "
@@ -101,22 +108,31 @@ class Project:
             self._check_same_run()
             for leftover in self.folder.glob(".*.safetensors.*.part"):
                 leftover.unlink()
-            content = {"format": FORMAT, "spec": self.spec.fields(), "seen": self.seen}
-            with atomic(self.folder / RUN) as scratch:
-                scratch.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+            write_run(self.folder / RUN, self.spec, self.seen, self.group, self.reading)
             yield
 
-    def train(self, data: Dataset, speed: Speed, progress: Callable[[int, int], object] | None = None) -> Ensemble:
-        """Train, from the checkpoint if there is one, and fit the temperature on the validation images."""
-        assert data.validation is not None
+    def train(
+        self,
+        data: Dataset,
+        speed: Speed,
+        progress: Callable[[int, int], object] | None = None,
+        on_epoch: Callable[[dict[str, float]], object] | None = None,
+    ) -> Ensemble:
+        """Train, from the checkpoint if there is one, and calibrate on the validation images."""
         model, checkpoint = self.spec.build(len(data.classes), self.shape), self.folder / CHECKPOINT
-        noise = self.spec.noise_pool(self.shape)
         curve = fit(
-            model, data.train, self.spec.recipe, checkpoint=checkpoint, noise=noise, speed=speed, progress=progress
+            model,
+            data.train,
+            self.spec.recipe,
+            checkpoint=checkpoint,
+            noise=self.spec.noise_pool(self.shape),
+            speed=speed,
+            progress=progress,
+            validation=data.validation,
+            on_epoch=on_epoch,
         )
-        if (temperature := best_temperature(model, data.validation)) is None:
-            warnings.warn("no validation image is misclassified, so the temperature stays at 1", stacklevel=2)
-        model.temperature, model.classes = temperature or 1.0, data.classes
+        model.classes = data.classes
+        self.origin.mark(calibrate(model, data.validation))
         with atomic(self.folder / CURVE) as scratch:
             curve.to_csv(scratch, index=False)
         save(model, self.folder / MODEL)
@@ -124,7 +140,7 @@ class Project:
         return model
 
     def _check_same_run(self) -> None:
-        present = [name for name in (MODEL, CHECKPOINT, CURVE) if (self.folder / name).exists()]
+        present = _work_in(self.folder)
         if not (self.folder / RUN).exists():
             if present:
                 raise ValueError(
@@ -133,11 +149,17 @@ class Project:
             return
         other = Project.open(self.folder)
         ours, theirs = (project.spec.replace(dataset="anywhere", size=None) for project in (self, other))
-        if not present or (ours.id, self.seen) == (theirs.id, other.seen):
+        if not present or (ours.id, self.seen, self.group) == (theirs.id, other.seen, other.group):
             return
         changed = [f"{name}={value}" for name, value in theirs.fields().items() if value != ours.fields()[name]]
         cause = ", ".join(changed) if self.seen == other.seen else "other data, or another size"
+        if self.group != other.group:
+            cause = f"--group {other.group}" if other.group else "no --group"
         raise ValueError(f"{self.folder} holds a different run ({cause}): choose another folder, or delete it")
+
+
+def _work_in(folder: Path) -> list[str]:
+    return [name for name in (MODEL, CHECKPOINT, CURVE) if (folder / name).exists()]
 
 
 def _load(source: str, **options: Any) -> Dataset:
@@ -146,11 +168,10 @@ def _load(source: str, **options: Any) -> Dataset:
         raise ValueError(f"{source} has too few images: it leaves {len(data.test)} to test on")
     if data.validation is not None:
         return data
-    train, validation = hold_out(data.train, 0.1 if len(data.train) >= 1000 else 0.2)
+    train, validation = hold_out(data.train, 0.1 if len(data.train) >= 1000 else 0.2, data.reading)
     return replace(data, train=train, validation=validation)
 
 
-def _seen(data: Dataset) -> dict[str, Any]:
-    splits = {"train": data.train, "validation": data.validation}
-    prints = {name: fingerprint(split.images, split.labels) for name, split in splits.items() if split is not None}
-    return {"shape": list(data.shape), "classes": list(data.classes), **prints}
+def _seen(data: Dataset) -> Seen:
+    splits = (split for split in (data.train, data.validation) if split is not None)
+    return Seen(data.shape, data.classes, *(fingerprint(split.images, split.labels) for split in splits))

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
@@ -17,10 +19,17 @@ from divlib._cells import printable
 from divlib._files import atomic
 from divlib.datasets.corruptions import CORRUPTIONS
 from divlib.display import PALETTE, TEMPLATES, canvas, png, theme
-from divlib.project.assessment import Assessment, comparison
+from divlib.project.assessment import Assessment
+from divlib.project.summary import comparison, recalls
 
 MOST_UNCERTAIN = 24
+LARGEST_MATRIX = 20  # classes; beyond that, this many of the commonest confusions are listed
 _SIGNATURE = '<meta name="generator" content="divlib">'
+
+
+def report_path(source: Path, name: str) -> Path:
+    """In a run's folder, or beside a model's file."""
+    return source / f"{name}.html" if source.is_dir() else source.with_suffix(f".{name}.html")
 
 
 def write_report(path: Path, runs: Sequence[Assessment]) -> None:
@@ -28,13 +37,20 @@ def write_report(path: Path, runs: Sequence[Assessment]) -> None:
         raise ValueError(f"{path} is not a report of divlib's, so it is left as it is: move it away")
     summary, note = comparison(runs)
     charts = {"reliability": _reliability, "coverage": _coverage, "severity": _severity, "ood": _ood}
+    if any(not _curve(run).empty for run in runs):
+        charts |= {
+            "accuracy": partial(_learning, "accuracy", "accuracy"),
+            "nll": partial(_learning, "nll", "cross_entropy"),
+        }
     html = TEMPLATES.get_template("report.html").render(
         runs=runs,
         summary=summary,
         note=note,
         colours={run.name: colour for run, (colour, _) in zip(runs, cycle(PALETTE))},
         charts={name: _chart(draw, runs) for name, draw in charts.items()},
-        classes=pd.DataFrame({run.name: _by_class(run) for run in runs}).fillna("–"),
+        classes=pd.DataFrame({run.name: recalls(run) for run in runs}).fillna("–"),
+        confusions={run.name: _confusion(run) for run in runs},
+        shortfalls={run.name: list(run.rules.shortfalls()) for run in runs if run.rules},
         corruptions=_corruptions(runs),
         uncertain={run.name: _uncertain(run) for run in runs},
     )
@@ -81,9 +97,35 @@ def _ood(ax: Axes, run: Assessment, look: dict[str, Any]) -> None:
     ax.set(xlabel="share of OOD images accepted", ylabel="share of test images accepted")
 
 
-def _by_class(run: Assessment) -> dict[str, str]:
-    right = (run.images.label == run.images.truth).groupby(run.images.truth)
-    return {run.data.classes[number]: f"{hits.mean():.3f} of {len(hits):,}" for number, hits in right}
+def _curve(run: Assessment) -> pd.DataFrame:
+    curve = run.trained.project.curve() if run.trained.project else pd.DataFrame()
+    columns = ["epoch", "accuracy", "cross_entropy", "validation_accuracy", "validation_nll"]
+    return curve.reindex(columns=columns).dropna(subset="epoch").set_index("epoch")
+
+
+def _learning(validation: str, training: str, ax: Axes, run: Assessment, look: dict[str, Any]) -> None:
+    curve = _curve(run)
+    ax.plot(curve[f"validation_{validation}"], **look)
+    ax.plot(curve[training], color=look["color"], ls=":")
+    ax.set(xlabel="epoch", ylabel=validation.replace("nll", "NLL"))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _confusion(run: Assessment) -> dict[str, Any]:
+    """A matrix of counts with each one's share of its row, or for many classes a list."""
+    names, counts = run.trained.classes, run.images.value_counts(["truth", "label"])
+    if len(names) > LARGEST_MATRIX:
+        wrong = [(names[truth], names[label], count) for (truth, label), count in counts.items() if truth != label]
+        return {
+            "commonest": pd.DataFrame(wrong[:LARGEST_MATRIX], columns=["truth", "predicted", "images"]).set_index(
+                "truth"
+            )
+        }
+    matrix = counts.unstack(fill_value=0).reindex(columns=range(len(names)), fill_value=0).sort_index()
+    return {
+        "names": names,
+        "rows": [(names[truth], [(n, n / row.sum()) for n in row]) for truth, row in matrix.iterrows()],
+    }
 
 
 def _corruptions(runs: Sequence[Assessment]) -> pd.DataFrame:
@@ -99,13 +141,13 @@ def _corruptions(runs: Sequence[Assessment]) -> pd.DataFrame:
 
 
 def _uncertain(run: Assessment) -> list[dict[str, Any]]:
-    data = run.data
+    classes = run.trained.classes
     return [
         {
-            "picture": _thumbnail(data.test.images[row.Index]),
-            "file": Path(*data.test_files[row.Index].parts[-2:]) if data.test_files else "",
-            "truth": data.classes[row.truth],
-            "label": data.classes[row.label],
+            "picture": _thumbnail(run.test.images[row.Index]),
+            "file": Path(*run.files[row.Index].parts[-2:]) if run.files else "",
+            "truth": classes[row.truth],
+            "label": classes[row.label],
             "confidence": f"{row.confidence:.2f}",
         }
         for row in run.images.nsmallest(MOST_UNCERTAIN, "confidence").itertuples()

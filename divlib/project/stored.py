@@ -1,0 +1,76 @@
+"""What a run writes down: its run.json, and the mark on its model that ties the two together."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import torch
+
+from divlib._files import atomic
+from divlib._stored import checked
+from divlib.datasets import RELEASED, Reading
+from divlib.datasets.ranges import check_reading
+from divlib.datasets.shapes import Shape, check_shape
+from divlib.models import Ensemble
+from divlib.spec import Spec
+
+FORMAT = 2
+
+
+class Seen(msgspec.Struct, frozen=True):
+    """The images that the model learns from: their shape, their classes, and a fingerprint of each split."""
+
+    shape: Shape
+    classes: Annotated[tuple[str, ...], msgspec.Meta(min_length=2)]
+    train: str
+    validation: str
+
+    def __post_init__(self) -> None:
+        check_shape(self.shape)
+
+
+class _Run(msgspec.Struct, omit_defaults=True):
+    """The defaults are what format 1 means."""
+
+    format: int
+    spec: dict[str, Any]
+    seen: Seen
+    group: str | None = None
+    reading: Reading = RELEASED
+
+    def __post_init__(self) -> None:
+        Spec.of(**self.spec)
+        check_reading(self.reading)
+
+
+def read_run(path: Path) -> tuple[Spec, Seen, str | None, Reading]:
+    run = checked(path.read_bytes(), _Run, path, "run", FORMAT)
+    return Spec.of(**run.spec), run.seen, run.group, run.reading
+
+
+def write_run(path: Path, spec: Spec, seen: Seen, group: str | None, reading: Reading) -> None:
+    run = _Run(1 if reading == RELEASED else FORMAT, spec.fields(), seen, group, reading)
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(msgspec.to_builtins(run), indent=1) + "\n", encoding="utf-8")
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """The run that a model came from, and how it read pixels. It travels with the model, as JSON among its tensors."""
+
+    train: str
+    seed: int
+    regularizer: str
+    reading: Reading
+    format: int = 1
+
+    def __post_init__(self) -> None:
+        check_reading(self.reading)
+
+    def mark(self, model: Ensemble) -> None:
+        model.calibration["origin"] = torch.tensor(list(msgspec.json.encode(self)), dtype=torch.uint8)
+
+    @classmethod
+    def of(cls, model: Ensemble, path: Path) -> "Origin | None":
+        text = model.calibration.get("origin")
+        return None if text is None else checked(bytes(text.byte().flatten().tolist()), cls, path, "model", 1)

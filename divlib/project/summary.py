@@ -1,0 +1,150 @@
+"""An assessment's headline figures: as numbers for a program, and as a table for a reader."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from divlib import metrics
+from divlib.datasets import fingerprint
+from divlib.models import ENSEMBLES
+from divlib.project.assessment import RATES, Assessment
+
+BALANCED = (
+    "With --balance, the probabilities take all classes to be equally common, so the confidence of a rare label "
+    "overstates how often it is right. Sets and abstention keep their promises."
+)
+
+
+def figures_of(run: Assessment) -> dict[str, Any]:
+    """NLL, Brier score and ECE (15 bins) are calibrated."""
+    levels = run.scores.to_frame()[["accuracy", "nll_clean_t", "brier_clean_t", "ece15_clean_t"]]
+    levels, classes, curve = (
+        levels.set_axis(["accuracy", "nll", "brier", "ece"], axis=1),
+        run.by_class(),
+        run.coverage(),
+    )
+    return {
+        "divlib": 1,
+        "run": run.name,
+        "images": len(run.images),
+        **levels.loc[0].to_dict(),
+        "accuracy_margin": _margin(levels.accuracy[0], _effective_count(run)),
+        "balanced_accuracy": classes.recall.mean(),
+        "worst_class": classes.recall.idxmin(),
+        "worst_recall": classes.recall.min(),
+        "accuracy_surest_80": curve[curve.index >= 0.8].iloc[0],
+        "temperature": run.trained.model.temperature,
+        "classes": classes.reset_index(names="name").to_dict("records"),
+        "severity": levels.reset_index().to_dict("records"),
+        "ood": _separation(run),
+        "decisions": _decisions(run) if run.rules else None,
+    }
+
+
+def is_figures(file: Path) -> bool:
+    try:
+        content = json.loads(file.read_bytes())
+    except ValueError:
+        return False
+    first = content[0] if isinstance(content, list) and content else content
+    return isinstance(first, dict) and first.keys() >= {"divlib", "accuracy"}
+
+
+def comparison(runs: Sequence[Assessment]) -> tuple[pd.DataFrame, str]:
+    """A column for each run, and a note on how to read them."""
+    counted = "images and their groups" if any(run.test.groups is not None for run in runs) else "images"
+    note = f"± is a 95% margin for the number of test {counted}. NLL and ECE (15 bins) are calibrated; lower is better."
+    if len({fingerprint(run.test.images, run.test.labels) for run in runs}) > 1:
+        note += " These runs were tested on different images, or at different sizes, so they do not compare directly."
+    elif len(runs) > 1:
+        note += " Training also varies with the seed: before trusting a small difference, compare a few seeds of each."
+    if any(run.trained.project and run.trained.project.spec.recipe.balance for run in runs):
+        note += f" {BALANCED}"
+    columns = {run.name: _lines(run) for run in runs}
+    rows = list(dict.fromkeys(row for lines in sorted(columns.values(), key=len, reverse=True) for row in lines))
+    return pd.DataFrame(columns, rows).fillna("–"), note
+
+
+def _lines(run: Assessment) -> dict[str, str]:
+    model, project, figures = run.trained.model, run.trained.project, figures_of(run)
+    if project:
+        spec = project.spec
+        lines = {
+            "ensemble": f"{spec.architecture} × {spec.members}, {spec.backbone}",
+            "regularizer": spec.recipe.regularizer,
+            "epochs, seed": f"{spec.recipe.epochs}, {spec.recipe.seed}",
+        }
+    else:
+        lines = {"ensemble": f"{next(k for k, kind in ENSEMBLES.items() if kind.cls is type(model))} × {model.members}"}
+    lines["test images"] = f"{len(run.images):,}"
+    lines["temperature"] = f"{model.temperature:.2f}" if model.temperature else "fitted on these"
+    for level in figures["severity"][::5]:
+        where = f"severity {level['severity']}" if level["severity"] else "clean"
+        lines[f"accuracy, {where}"] = (
+            f"{level['accuracy']:.3f} ± {_margin(level['accuracy'], _effective_count(run)):.3f}"
+        )
+        if not level["severity"]:
+            lines["balanced accuracy"] = f"{figures['balanced_accuracy']:.3f}"
+            lines["worst class, recall"] = f"{figures['worst_class']}, {recalls(run)[figures['worst_class']]}"
+        lines[f"NLL, {where}"], lines[f"ECE, {where}"] = f"{level['nll']:.3f}", f"{level['ece']:.3f}"
+    lines["accuracy on the surest 80%"] = f"{figures['accuracy_surest_80']:.3f}"
+    lines |= {f"OOD AUROC, {score.replace('_', ' ')}": f"{one['auroc']:.3f}" for score, one in figures["ood"].items()}
+    sets, answers = f"--sets {RATES['coverage']}", f"--max-error {RATES['max_error']}"
+    labels = {
+        "set_coverage": f"{sets}: coverage",
+        "worst_set_coverage": f"{sets}: worst class's",
+        "set_size": f"{sets}: mean size",
+        "answered": f"{answers}: answered",
+        "answered_error": f"{answers}: error",
+        "flagged": "--unfamiliar: false alarms",
+        "ood_flagged": "--unfamiliar: OOD flagged",
+    }
+    decided = figures["decisions"] or {}
+    return lines | {label: f"{decided[key]:.3f}" for key, label in labels.items() if decided.get(key) is not None}
+
+
+def recalls(run: Assessment) -> dict[str, str]:
+    return {name: f"{recall:.3f} of {count:,}" for name, count, recall in run.by_class().itertuples()}
+
+
+def _separation(run: Assessment) -> dict[str, dict[str, float]]:
+    found = {row.score: {"auroc": row.auroc, "fpr95": row.fpr95} for row in run.scores.ood.itertuples()}
+    if not run.outside.empty:
+        pair = -run.images.strangeness, -run.outside.strangeness
+        found["feature_distance"] = {"auroc": metrics.auroc(*pair), "fpr95": metrics.fpr_at_95_tpr(*pair)}
+    return found
+
+
+def _decisions(run: Assessment) -> dict[str, Any]:
+    images, answered = run.images, run.images[~run.images.abstain]
+    return {
+        "asked": RATES,
+        "set_coverage": images.covered.mean(),
+        "worst_set_coverage": images.groupby("truth").covered.mean().min(),
+        "set_size": images.set_size.mean(),
+        "answered": len(answered) / len(images),
+        "answered_error": None if answered.empty else 1 - answered.right.mean(),
+        "flagged": images.unfamiliar.mean(),
+        "ood_flagged": None if run.outside.empty else run.outside.unfamiliar.mean(),
+    }
+
+
+def _effective_count(run: Assessment) -> float:
+    """How many independent images would give as sure an accuracy: fewer, if a group's are right or wrong together."""
+    if run.test.groups is None:
+        return len(run.images)
+    residuals = run.images.right - run.images.right.mean()
+    totals = residuals.groupby(run.test.groups.numpy()).sum()
+    if not (together := (totals**2).sum()):
+        return len(totals)
+    return min(max(len(residuals) * (residuals**2).sum() / together, len(totals)), len(residuals))
+
+
+def _margin(accuracy: float, count: float) -> float:
+    """Half of Wilson's interval, which unlike the plain one is not zero for a perfect score."""
+    z = 1.96
+    return z * math.sqrt(accuracy * (1 - accuracy) * count + z**2 / 4) / (count + z**2)

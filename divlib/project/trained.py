@@ -1,0 +1,109 @@
+"""A finished model, from a run's folder or from one file, with all that using it on new images needs."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from divlib import _own
+from divlib._names import check_name
+from divlib.datasets import Reading, read_image
+from divlib.datasets.shapes import Shape, check_shape
+from divlib.evaluation.calibration import Evidence, gather_evidence, is_calibrated
+from divlib.models import ENSEMBLES, Ensemble, container, load, storage
+from divlib.models.checks import count_classes
+from divlib.project.folder import MODEL, RUN, Project
+from divlib.project.stored import Origin
+from divlib.spec import Spec, named, typed
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """`project` is None for a model that was saved from Python, or taken out of its folder."""
+
+    path: Path
+    model: Ensemble
+    shape: Shape
+    classes: tuple[str, ...]
+    reading: Reading | None
+    project: Project | None
+
+    @classmethod
+    def open(cls, path: Path, settings: dict[str, str]) -> "Trained":
+        """`settings` come from the user, never from a file: a `backbone` to import, and a model file's `size`."""
+        if not path.exists():
+            raise ValueError(f"there is no file or folder {path}")
+        for name in settings:
+            check_name("field", name, ("backbone", "size") if path.is_file() else ("backbone",))
+        if "backbone" in settings and not _own.is_own(settings["backbone"]):
+            raise ValueError(f"here backbone names your own network, as MODULE:FUNCTION, not {settings['backbone']}")
+        given = typed(named(settings))
+        if path.is_file():
+            return cls._of_file(path, given.get("backbone"), given.get("size"))
+        return cls.of_run(Project.open(path), given.get("backbone"))
+
+    @classmethod
+    def of_run(cls, project: Project, backbone: str | None) -> "Trained":
+        if not project.finished:
+            raise ValueError(
+                f"{project.folder} holds no finished model: repeat its `divlib train` command to finish it"
+            )
+        if not _own.is_own(project.spec.backbone):
+            backbone = None  # it is meant for another of the runs that are being compared
+        elif backbone and backbone != project.spec.backbone:
+            warnings.warn(f"{project.folder} was trained on {project.spec.backbone}, not on {backbone}", stacklevel=2)
+        model = _load(project.folder / MODEL, backbone)
+        _check_belongs(model, project)
+        return cls(project.folder, model, project.shape, project.seen.classes, project.reading, project)
+
+    @classmethod
+    def _of_file(cls, path: Path, backbone: str | None, size: int | None) -> "Trained":
+        model = _load(path, backbone, size)
+        if model.shape is None and size is None:
+            raise ValueError(f"{path} does not say how large its images are: add --set size=SIDE")
+        own = model.shape or (3,)
+        shape, origin = check_shape((own[0], size, size) if size else own), Origin.of(model, path)
+        if is_calibrated(model) and shape != own:
+            raise ValueError(f"{path} was calibrated on images of shape {own}, so it cannot take another size")
+        count = count_classes(model, torch.zeros(2, *shape))
+        if len(classes := tuple(map(str, model.classes or range(count)))) != count:
+            raise ValueError(f"{path} has {len(classes)} class names for {count} outputs")
+        return cls(path, model, shape, classes, origin.reading if origin else None, None)
+
+    def read(self, path: Path) -> Tensor:
+        return read_image(path, self.shape, self.reading)
+
+    def evidence(self, source: str | None = None) -> Evidence:
+        """A run whose model holds none gets it from its validation images, at `source` if they have moved."""
+        if self.project and not is_calibrated(self.model) and (validation := self.project.data(source).validation):
+            gather_evidence(self.model, validation)
+        return Evidence.of(self.model, str(self.path))
+
+
+def _load(path: Path, backbone: str | None, size: int | None = None) -> Ensemble:
+    header = container.read(path, storage.Header, "model", storage.FORMAT)[1]
+    network: nn.Module | None = None
+    if backbone:
+        if not header.classes:
+            raise ValueError(f"{path} does not say how many classes to build for: set model.classes, and save it again")
+        shape = header.shape or (3, size or 32, size or 32)
+        network = Spec(backbone=backbone).own_network(len(header.classes), shape)
+    elif header.backbone is None:
+        raise ValueError(f"{path} was built on your own network: name it, with --set backbone=MODULE:FUNCTION")
+    return load(path, network)
+
+
+def _check_belongs(model: Ensemble, project: Project) -> None:
+    spec, path = project.spec, project.folder / MODEL
+    blueprint = None if _own.is_own(spec.backbone) else model.blueprints[0]
+    agrees = {
+        "classes": tuple(map(str, model.classes or project.seen.classes)) == project.seen.classes,
+        "image size": model.shape in (None, project.shape),
+        "ensemble": (type(model), model.members) == (ENSEMBLES[spec.architecture].cls, spec.members),
+        "backbone": not blueprint or (blueprint.name, blueprint.classes) == (spec.backbone, len(project.seen.classes)),
+        "training": Origin.of(model, path) in (None, project.origin),
+    }
+    if differing := [name for name, same in agrees.items() if not same]:
+        raise ValueError(f"{path} is not the model that {RUN} beside it describes: they differ in {differing[0]}")
