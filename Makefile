@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: book test lint bench references headline
+.PHONY: book lab test lint bench references headline
 
 book: .venv/installed
 	$(BIN)/divlib book $(ARGS)
+
+lab: .venv/installed-lab
+	$(BIN)/python -m divlib.book.lab
+	$(BIN)/jupyter lab lab $(ARGS)
 
 # pytest also builds the book with warnings as errors.
 test: lint

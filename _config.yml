@@ -13,10 +13,14 @@ launch_buttons:
   binderhub_url: ""
 
 sphinx:
-  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon, sphinx-mathjax-offline]
   config:
+    # Jupyter Book's own list also has sphinx_thebe, which declares its script twice on every page.
+    extensions: [jupyter_book, myst_nb, sphinx_book_theme, sphinx_copybutton, sphinx_design, sphinx_external_toc,
+                 sphinx_togglebutton, sphinxcontrib.bibtex, sphinx.ext.autodoc, sphinx.ext.napoleon,
+                 sphinx-mathjax-offline]
     html_static_path: [book/_static]
     html_css_files: [divlib.css]
+    html_js_files: [divlib.js]
     nb_render_markdown_format: myst
     myst_heading_anchors: 3
     bibtex_reference_style: author_year

@@ -10,15 +10,19 @@ parts:
       - file: chapters/ablations
       - file: chapters/fdl
       - file: chapters/why
+      - file: book/related
+      - file: chapters/discussion
       - file: book/errata
   - caption: Manual
     chapters:
       - file: book/howto
+      - file: book/regularizer
       - file: book/commands
       - file: book/data
       - file: book/running
       - file: book/records
       - file: book/speed
+      - file: book/gpu
       - file: book/api
       - file: book/developing
       - file: book/references

@@ -17,8 +17,8 @@ from divlib.datasets import BUILTIN, Dataset, load_dataset, load_unlabelled
 from divlib.models import ENSEMBLES, Ensemble, backbone
 from divlib.models.backbones import check_backbone
 from divlib.regularizers import REGULARIZERS
-from divlib.training.objective import check_feasible
 from divlib.training.recipe import FDL_FIELDS, NOISE_FIELDS, RECIPE_TYPES, Recipe, check_range, imported
+from divlib.training.step import check_feasible
 
 PROTOCOL = 1  # rises when a fix changes what a spec computes, which gives every run a new id
 

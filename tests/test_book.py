@@ -1,10 +1,15 @@
 """The book, built with warnings as errors and read in a browser from file://."""
 
+import base64
 import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+from zipfile import ZipFile
 
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -51,16 +56,75 @@ def test_every_page_works_offline_on_a_dark_phone(book, browser):
     assert [url for url in requested if url.scheme == "file" and not Path(unquote(url.path)).is_file()] == []
 
 
-def test_the_explorer_responds_with_the_records_numbers(book, browser, tmp_path):
-    runs = Chapter({"records": str(tmp_path)}).main.runs(Row("sd")).values()
-    fog = [run.table("corruptions").query("corruption == 'fog' and severity == 2").accuracy.item() for run in runs]
+def test_no_page_throws_and_different_downloads_have_different_names(book, browser):
+    page, errors, files = browser.new_page(offline=True), [], {}
+    page.on("pageerror", lambda error: errors.append(error.message))
+    for path in [book / "index.html", *book.glob("chapters/*.html")]:
+        page.goto(path.as_uri())
+        for name, content in page.eval_on_selector_all("a[href^='data:']", "all => all.map(a => [a.download, a.href])"):
+            assert files.setdefault(name, content) == content, name
+    assert len(files) > 60 and errors == []
+
+
+@pytest.mark.skipif(not (shutil.which("pdflatex") or os.environ.get("CI")), reason="pdflatex is not on the PATH")
+def test_every_latex_table_compiles(book, tmp_path):
+    text = "".join(path.read_text(encoding="utf-8") for path in [book / "index.html", *book.glob("chapters/*.html")])
+    tables = [base64.b64decode(found).decode() for found in re.findall(r'\.tex" href="[^,]*,([^"]*)', text)]
+    body = "\n\\clearpage\n".join(tables)
+    source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    (tmp_path / "all.tex").write_text(source, encoding="utf-8")
+    result = subprocess.run(["pdflatex", "-interaction=nonstopmode", "all.tex"], cwd=tmp_path, capture_output=True)
+    assert len(tables) > 30 and result.returncode == 0, result.stdout[-2000:]
+
+
+def test_a_claim_leads_to_its_figure_its_table_and_its_records(book, browser):
+    page = browser.new_page(offline=True)
+    page.goto((book / "index.html").as_uri())
+    links = set(page.eval_on_selector_all(".divlib-forest a", "all => all.map(a => a.getAttribute('href'))"))
+    for target, anchor in (link.split("#") for link in links):
+        assert f'id="{anchor}"' in (book / target).read_text(encoding="utf-8"), anchor
+    ids = set(" ".join(page.locator(".divlib-forest .ids").all_text_contents()).split())
+    with ZipFile(book / "records.zip") as archive:
+        assert len(links) > 20 and ids and ids <= {Path(name).stem for name in archive.namelist()}
+    page.locator(".divlib-forest summary .claim").first.click()
+    page.locator(".divlib-forest details[open] a", has_text="table").click()
+    page.wait_for_selector("details.divlib-fold[open] tr.group:has-text('BatchEnsemble')")
+
+
+def test_on_a_phone_a_cut_table_keeps_its_names_and_a_figure_opens(book, browser):
+    page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
+    page.goto((book / "chapters/shift.html").as_uri())
+    table = page.locator(".divlib-fold[open] .divlib-scroll.cut").first
+    name = table.locator("th[scope=row]").first
+    before = name.bounding_box()["x"]
+    assert table.evaluate("e => (e.scrollLeft = 999, e.scrollLeft)") > 0 and name.bounding_box()["x"] == before
+    page.locator("a.divlib-figure").first.click()
+    page.wait_for_url("**/*.png")
+
+
+def test_the_explorer_shows_the_records_numbers_also_after_going_back(book, browser, tmp_path):
+    def fog(method):
+        runs = Chapter({"records": str(tmp_path)}).main.runs(Row(method))
+        rows = {
+            seed: run.table("corruptions").query("corruption == 'fog' and severity == 2") for seed, run in runs.items()
+        }
+        return pd.Series({seed: row.accuracy.item() for seed, row in rows.items()})
+
+    def shown():
+        texts = page.locator(".bars span").all_inner_texts()
+        return pytest.approx(float(texts[texts.index("SD") + 1].replace("−", "-")), abs=6e-4)
+
     page = browser.new_page(offline=True)
     page.goto((book / "chapters/shift.html").as_uri())
     page.select_option("[name=architecture]", "TreeNet")
     page.select_option("[name=corruption]", "fog")
     page.locator("[name=severity]").fill("2")
-    shown = page.locator(".bars span").all_inner_texts()
-    assert float(shown[shown.index("SD") + 1]) == pytest.approx(sum(fog) / len(fog), abs=6e-4)
+    assert (fog("sd") - fog("none")).mean() == shown() and "scored on 526 images" in page.inner_text(".count")
+    page.select_option("[name=view]", "accuracy")
+    page.goto((book / "index.html").as_uri())
+    page.go_back()
+    page.wait_for_function("document.querySelector('.divlib-explorer output').value == 2")
+    assert fog("sd").mean() == shown()
     page.uncheck("[name=method][value=SD]")
     assert "SD" not in page.locator(".bars span").all_inner_texts()
 

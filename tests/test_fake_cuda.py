@@ -13,8 +13,8 @@ from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, Tree
 from divlib.models.noise import NOISE_MODES
 from divlib.regularizers import REGULARIZERS
 from divlib.training.fdl import FeatureDifference
-from divlib.training.routine import Regularized
 from divlib.training.speed import WARM_UP_STEPS, Stepper
+from divlib.training.step import Regularized
 
 pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this PyTorch was built without CUDA")
 

@@ -13,7 +13,7 @@ from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, Tree
 from divlib.evaluation.predictor import Predictor
 from divlib.models import kernels
 from divlib.models.kernels import compiler, convolution, normalisation
-from divlib.training.objective import adversarial, objective
+from divlib.training.step import adversarial, objective
 
 needs_kernels = pytest.mark.skipif(not kernels.available(), reason="needs Linux, AVX2 and a C compiler")
 CPU = Speed(device="cpu")

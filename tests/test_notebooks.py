@@ -1,6 +1,7 @@
 """The notebooks' parameters, and the references that nbval replays."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,14 +10,17 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from divlib.book.build import HOW_TO, execute, notebooks
+from divlib.book.build import HOW_TOS, execute, notebooks
 from divlib.book.chapter import Chapter
+from divlib.book.lab import write_copies
 from divlib.book.parameters import Parameters
 from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.experiments import EXPERIMENTS
+from divlib.study.papers.selection import Selection
+from divlib.study.running import estimate
 
 REFERENCES = Path(__file__).parent / "references"
-PAGES = {page: path for page, path in notebooks().items() if page != HOW_TO}
+PAGES = {page: path for page, path in notebooks().items() if page not in HOW_TOS}
 
 
 def code(path):
@@ -35,8 +39,37 @@ def test_a_notebook_has_the_parameters_and_an_up_to_date_reference(path):
 
 def test_every_experiment_and_claim_is_in_a_chapter():
     text = "".join("".join(code(path)) for path in PAGES.values())
-    assert [name for name in EXPERIMENTS if f'("{name}"' not in text] == ["claims"]
+    assert [name for name in EXPERIMENTS if not re.search(rf'\(\s*"{name}"', text)] == ["claims"]
     assert all(f'scoreboard("{claim.chapter}")' in text for claim in CLAIMS)
+
+
+@pytest.mark.parametrize("path", [path for page, path in PAGES.items() if page != "index"], ids=lambda path: path.stem)
+def test_a_chapters_command_runs_every_row_that_it_shows(path, cli, monkeypatch):
+    monkeypatch.setattr(estimate, "seconds", lambda *arguments: 0)
+    last = nbformat.read(path, as_version=4).cells[-1].source
+    arguments = re.search(r"^divlib (reproduce .*)", last, re.MULTILINE)[1].split()
+    listed = {line.split()[0] for line in cli(*arguments, "--dry-run").splitlines()}
+    shown = re.findall(r'chapter\.(?:table|figure|explorer)\(\s*"(\w+)"', "".join(code(path)))
+    selection = Selection(arguments[arguments.index("--profile") + 1])
+    assert shown and {spec.id for spec in selection.specs(shown)} <= listed
+
+
+def test_a_statement_that_fails_stops_the_shipped_book_and_is_marked_in_any_other(tmp_path):
+    statements = "Plain.", ("True.", True), ("False.", False)
+    with pytest.raises(ValueError, match=r"no longer bear out: False\."):
+        Chapter({"records": str(tmp_path)}).say(*statements)
+    changed = Chapter({"records": str(tmp_path), "epochs": 1})
+    assert changed.say(*statements).text.startswith("Plain. True. <s>False.</s> *[These records do not")
+    assert f"{changed.gain('sd')}" == "–" and not (changed.gain("sd").positive or changed.gain("sd") > 0)
+
+
+def test_the_lab_copies_have_no_role_left_and_are_never_overwritten(tmp_path):
+    (tmp_path / "ood.ipynb").write_text("mine")
+    write_copies(tmp_path)
+    copies = [path for path in tmp_path.iterdir() if path.name != "ood.ipynb"]
+    text = "\n".join(c.source for path in copies for c in nbformat.read(path, 4).cells if c.cell_type == "markdown")
+    assert "[Mehrtens et al. (2022)](https://arxiv.org/abs/2201.10908)" in text and "(Ioffe and Szegedy, 2015)" in text
+    assert not re.search(r"{(cite|doc|ref)\b", text) and (tmp_path / "ood.ipynb").read_text() == "mine"
 
 
 def test_nbval_fails_when_a_number_changes(tmp_path):

@@ -12,8 +12,7 @@ from divlib.models.noise import NOISE_MODES
 from divlib.models.running import run_batched, run_looped
 from divlib.training import memory
 from divlib.training.fdl import FeatureDifference
-from divlib.training.objective import objective
-from divlib.training.routine import Regularized
+from divlib.training.step import Regularized, objective
 
 PLAIN = Speed(device="cpu")
 RECIPE = Recipe(epochs=2, batch_size=32, regularizer="sd+adp")

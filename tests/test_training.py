@@ -15,7 +15,7 @@ import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet, fit, regularizers
 from divlib.datasets.augment import augment
 from divlib.training.batches import Batches
-from divlib.training.objective import adversarial, objective
+from divlib.training.step import adversarial, objective
 
 CPU = Speed(device="cpu")
 QUICK = Recipe(epochs=2, batch_size=32, lr=1e-2)

@@ -11,20 +11,27 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import nbformat
 
 from divlib.book.parameters import Parameters
+from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.published import BOOK_ROOT
+from divlib.study.records.store import SHIPPED, readable
 
 MARKER = ".divlib-book"
-HOW_TO = "book/howto"  # the one notebook without parameters
+HOW_TOS = ("book/howto", "book/regularizer")  # the notebooks without parameters
+SUMMARIES = ("index", "chapters/discussion")  # these count whatever the other chapters have trained, so they come last
 
 
 def notebooks() -> dict[str, Path]:
     """Each notebook, by its place in `_toc.yml`."""
     chapters = {f"chapters/{path.stem}": path for path in sorted((BOOK_ROOT / "notebooks").glob("*.ipynb"))}
-    return {"index": BOOK_ROOT / "book" / "index.ipynb", HOW_TO: BOOK_ROOT / f"{HOW_TO}.ipynb"} | chapters
+    return {
+        "index": BOOK_ROOT / "book/index.ipynb",
+        **{page: BOOK_ROOT / f"{page}.ipynb" for page in HOW_TOS},
+    } | chapters
 
 
 def build(given: Mapping[str, Any], out: Path, announce: Callable[[str], object] = print) -> Path:
@@ -41,18 +48,27 @@ def build(given: Mapping[str, Any], out: Path, announce: Callable[[str], object]
             shutil.copy(BOOK_ROOT / name, source)
 
         def make(page: str) -> None:
-            execute(notebooks()[page], source / f"{page}.ipynb", {} if page == HOW_TO else parameters)
+            execute(notebooks()[page], source / f"{page}.ipynb", {} if page in HOW_TOS else parameters)
             announce(f"executed {page}")
 
-        front, *chapters = notebooks()
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-            list(pool.map(make, chapters))
-        make(front)  # last, so that its scoreboard counts whatever the chapters have trained
+            for pages in ([page for page in notebooks() if page not in SUMMARIES], SUMMARIES):
+                list(pool.map(make, pages))
         _render(source, Path(scratch))
         shutil.rmtree(out, ignore_errors=True)
         shutil.copytree(Path(scratch) / "_build" / "html", out, dirs_exist_ok=True)
     (out / MARKER).touch()
+    _pack_records(Path(parameters["records"]).expanduser(), out / "records.zip")
     return out / "index.html"
+
+
+def _pack_records(own: Path, target: Path) -> None:
+    """The records behind the book's numbers. A user's file that cannot be read is named here, once."""
+    with ZipFile(target, "w", ZIP_DEFLATED) as archive:
+        for root, folder in ((SHIPPED, "shipped"), (own, "yours")):
+            for path in (path for profile in PROFILES for path in sorted((root / profile).glob("*.json"))):
+                if root == SHIPPED or readable(path):
+                    archive.write(path, Path(folder, path.relative_to(root)))
 
 
 def execute(notebook: Path, target: Path, parameters: Mapping[str, Any], cwd: Path | None = None) -> None:

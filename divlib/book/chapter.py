@@ -1,26 +1,29 @@
 """What a notebook talks to: its parameters, the records they point to, and the ways to show them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from pandas import DataFrame
+from pandas import DataFrame, Series
 
 from divlib.book import verdicts
 from divlib.book.cells import Column
 from divlib.book.explorer import explorer
 from divlib.book.figures import not_run
+from divlib.book.findings import Gain, Number, Statement, closest, paragraph
 from divlib.book.output import Output, picture, prose, stacked
 from divlib.book.parameters import Parameters
 from divlib.book.style import dataset_label, method_label, network_label
-from divlib.book.tables import results_table
+from divlib.book.tables import results_table, scales_table
 from divlib.display import counted, theme
 from divlib.spec import Spec
 from divlib.study.papers.experiments import get_experiment
 from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import Row
+from divlib.study.records import SHIPPED
+from divlib.study.records.effects import Effect, Runs
 from divlib.study.records.judgements import judge
 from divlib.study.records.results import Results, sources
 from divlib.study.running.run import run
@@ -90,6 +93,37 @@ class Chapter:
 
     def noise_or_diversity(self) -> Output:
         return verdicts.noise_or_diversity(self.sources)
+
+    def scales(self) -> Output:
+        return scales_table(self.sources)
+
+    def gain(
+        self, first: Row | str, second: Row | str = "none", metric: str = "accuracy", severity: int = 5, at: str = "cpu"
+    ) -> Gain:
+        """The first row minus the second at the profile `at`, paired by seed.
+
+        A method's name stands for the TreeNet of five on CIFAR-10; as `second`, for the first row with that method.
+        """
+        first = Row(first) if isinstance(first, str) else first
+        second = replace(first, method=second) if isinstance(second, str) else second
+        return Gain(Effect.of(self._runs(at), [first], [second], metric, severity), 4 if first.is_fdl else 3)
+
+    def mean(self, row: Row | str, metric: str = "accuracy", severity: int = 5, at: str = "cpu") -> Number:
+        runs = self._runs(at)(Row(row) if isinstance(row, str) else row).values()
+        return Number(Series([record.value(metric, severity) for record in runs], dtype=float).mean())
+
+    def say(self, *statements: Statement) -> Output:
+        """A paragraph of texts, and of pairs (text, check). On the shipped records a failed check is an error."""
+        ours = {path.name for source in self.sources for path in source.store.folder.glob("*.json")}
+        shipped = ours <= {path.name for path in SHIPPED.glob("*/*.json")}
+        return paragraph(statements, strict=shipped and self.parameters == Parameters(records=self.parameters.records))
+
+    def closest(self, severity: int, printed: str, readings: Mapping[str, str]) -> Output:
+        found = [closest(source, severity, printed, readings) for source in self.sources]
+        return prose("\n\n".join(filter(None, found)) or "*No record holds all of these readings.*")
+
+    def _runs(self, profile: str) -> Runs:
+        return next((source.runs for source in self.sources if source.label == profile), lambda row: {})
 
     def _shown(self, rows: list[Row]) -> list[Results]:
         """Those with runs, and the chosen profile if it should have some."""

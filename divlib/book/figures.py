@@ -1,6 +1,8 @@
 """Figures of records. Each takes a stacked table from `Results.frame`, and draws seeds as bands or points."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -9,19 +11,18 @@ from matplotlib.figure import Figure
 
 from divlib.book.style import backbone_label, field_label, look, method_label, metric_label
 from divlib.datasets.corruptions import FAMILIES
-from divlib.display import canvas, legend
+from divlib.display import canvas, legend, number
+from divlib.study.papers.published import published
 from divlib.study.records.measures import OOD_SETS
 
 _AXES = {"split": "split level", "filters": "filters in all"}
+_SETTING = ["dataset", "architecture", "network", "split", "filters", "norm", "length", "members"]
+_OFF_SCALE = ("sd_separate",)  # so far below the rest that it would flatten them: its mean is written at the edge
 
 
 def panels(frame: pd.DataFrame, *free: str) -> list[tuple[str, pd.DataFrame]]:
     """The frame cut by every field of a row but the method and `free`, so that no line mixes two settings."""
-    keys = [
-        key
-        for key in ("dataset", "architecture", "network", "split", "filters", "norm", "length", "members")
-        if key not in free
-    ]
+    keys = [key for key in _SETTING if key not in free]
     titled = []
     for _, part in frame.groupby(keys, sort=False, dropna=False):
         first = part.iloc[0]
@@ -68,6 +69,36 @@ def curves(
         figure.axes[-1].plot([], [], color="black", lw=6, alpha=0.18, label="range of seeds")
     if uneven:
         figure.axes[-1].plot([], [], "o", color="black", mfc="white", ms=4, label="one seed")
+    legend(figure)
+    return figure
+
+
+def gains(frame: pd.DataFrame, metrics: Sequence[str]) -> Figure:
+    """Each method minus independent training against severity, paired by seed, beside the published difference."""
+    if (frame := _paired(frame, metrics)).empty:
+        return not_run()
+    figure = curves(frame, metrics)
+    for ((_, part), metric), ax in zip(product(panels(frame), metrics), figure.axes, strict=True):
+        ax.axhline(0, color="black", lw=0.8, zorder=1)
+        ax.set_ylabel(f"change in {metric_label(metric)}")
+        for (method, runs), severity in product(part.groupby("method"), (0, 5)):
+            _published(
+                ax, severity + 0.2 * (1 if severity else -1), _published_gain(runs, metric, severity), str(method)
+            )
+    legend(figure)
+    return figure
+
+
+def differences(frame: pd.DataFrame, columns: Sequence[tuple[str, int]]) -> Figure:
+    """`dots` of each method minus independent training, paired by seed, beside the published difference."""
+    if (frame := _paired(frame, [metric for metric, _ in columns])).empty:
+        return not_run()
+    figure = dots(frame, columns)
+    for ((_, part), (metric, severity)), ax in zip(product(panels(frame), columns), figure.axes, strict=True):
+        ax.axvline(0, color="black", lw=0.8, zorder=1)
+        ax.set_xlabel(f"change in {_label(metric, severity)}")
+        for place, (method, runs) in enumerate(part.groupby("method", sort=False)):
+            _published(ax, _published_gain(runs, metric, severity), place, str(method))
     legend(figure)
     return figure
 
@@ -149,6 +180,26 @@ def not_run() -> Figure:
     return figure
 
 
+def _paired(frame: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+    keys, metrics, independent = [*_SETTING, "seed", "severity"], list(set(metrics)), frame.method == "none"
+    both = frame[~independent].merge(frame.loc[independent, keys + metrics], on=keys, suffixes=("", "_none"))
+    both = both.assign(**{metric: both[metric] - both[f"{metric}_none"] for metric in metrics})
+    both.attrs = frame.attrs
+    return both
+
+
+def _published_gain(runs: pd.DataFrame, metric: str, severity: int) -> float:
+    row = runs.row.iloc[0]
+    cells = [published(one, metric, severity) for one in (row, replace(row, method="none"))] if row else []
+    return cells[0]["mean"] - cells[1]["mean"] if cells and cells[0] and cells[1] else np.nan
+
+
+def _published(ax: Axes, x: float, y: float, method: str) -> None:
+    if np.isfinite([x, y]).all():
+        ax.plot(x, y, "d", color=look(method)[0], mec="black", mew=0.9, ms=6, zorder=3)
+        ax.plot([], [], "d", color="white", mec="black", ms=6, label="published")
+
+
 def _line(ax: Axes, method: str, x: object, y: object, markers: bool = True) -> None:
     colour, marker = look(method)
     style = "--" if marker == "*" else "-"
@@ -188,6 +239,11 @@ def _points(ax: Axes, everything: pd.DataFrame, runs: pd.DataFrame, metric: str)
     methods = list(dict.fromkeys(everything.method))
     for place, method in enumerate(methods):
         values, (colour, marker) = runs[runs.method == method][metric], look(method)
+        if method in _OFF_SCALE and len(methods) > 1:
+            ax.text(
+                0.01, place, f"◂ {number(values.mean(), 2)}", transform=ax.get_yaxis_transform(), va="center", size=8
+            )
+            continue
         ax.plot(
             values, [place] * len(values), marker, color=colour, ms=9 if marker == "*" else 5, alpha=0.75, gid=method
         )

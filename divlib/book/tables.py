@@ -20,8 +20,9 @@ from divlib.book.style import (
 )
 from divlib.display import TEMPLATES, number
 from divlib.study.papers.methods import get_method
-from divlib.study.papers.published import fdl_presets
+from divlib.study.papers.published import fdl_presets, published
 from divlib.study.papers.rows import Row
+from divlib.study.papers.selection import Selection
 from divlib.study.records import Measure
 from divlib.study.records.results import Results
 
@@ -78,6 +79,18 @@ def live_table(rows: Mapping[str, Any]) -> Output:
     frame = pd.DataFrame([{"": method_label(name), **values} for name, values in rows.items()])
     note = "Trained as this page was built, on scikit-learn's digits, with one seed: an illustration, not evidence."
     return plain_table(slug("live", *rows, *frame), frame.rename(columns=metric_label), note)
+
+
+def scales_table(sources: Sequence[Results]) -> Output:
+    """How large each profile's independent TreeNet is, beside the paper's."""
+    theirs, cell = Selection("paper").spec(Row()), published(Row(), "accuracy", 0) or {}
+    lines = [["published", network_label(theirs), theirs.recipe.epochs, 3, cell["mean"]]]
+    for source in reversed(sources):
+        if source.runs(Row()):
+            spec, line = source.selection.spec(Row()), measured(Row(), source, [("accuracy", 0)], None)
+            lines.append([source.label, network_label(spec), spec.recipe.epochs, line.seeds, line.cells[0].mean])
+    frame = pd.DataFrame(lines, columns=["runs", "network", "epochs", "seeds", "clean accuracy"])
+    return plain_table("scales", frame, "Five members, trained independently on CIFAR-10 as a TreeNet.")
 
 
 def presets_table() -> Output:

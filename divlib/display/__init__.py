@@ -46,6 +46,7 @@ def canvas(rows: int, columns: int, height: float = 2.3, **shared: Any) -> tuple
 
 def legend(figure: Figure) -> None:
     entries = {label: line for ax in figure.axes for line, label in zip(*ax.get_legend_handles_labels(), strict=True)}
+    figure.legends.clear()
     if entries:
         figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=min(len(entries), 4))
 

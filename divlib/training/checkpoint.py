@@ -105,3 +105,8 @@ class Checkpoint:
         different = [key for key in ours if key in theirs and ours[key] != theirs[key]]
         if different := different + [key for key in header.recipe if key not in self.recipe]:
             raise ValueError(f"{self.path} belongs to another run ({', '.join(different)} differs): use another path")
+
+
+def data_of(path: Path) -> str | int | None:
+    """What identifies the data that a checkpoint was trained on, if there is a checkpoint."""
+    return container.read(path, Header, "checkpoint", FORMAT)[1].data if path.exists() else None

@@ -13,9 +13,8 @@ from divlib._random import stream
 from divlib.models import FDLEnsemble
 from divlib.models.ensemble import evaluating
 from divlib.regularizers import feature_difference
-from divlib.training.objective import cross_entropy, statistics
 from divlib.training.recipe import Recipe
-from divlib.training.routine import Routine, set_rate, trainable
+from divlib.training.routine import Routine, cross_entropy, set_rate, statistics, trainable
 
 
 @final

@@ -25,10 +25,10 @@ from divlib.training.checkpoint import Checkpoint, Position
 from divlib.training.fdl import FeatureDifference
 from divlib.training.inputs import augmented
 from divlib.training.memory import check_memory
-from divlib.training.objective import check_feasible
-from divlib.training.recipe import Recipe
-from divlib.training.routine import Regularized, Routine
+from divlib.training.recipe import Recipe, declaration
+from divlib.training.routine import Routine
 from divlib.training.speed import Speed, Stepper
+from divlib.training.step import Regularized, check_feasible
 
 STATISTICS = ("loss", "cross_entropy", "regularizer", "accuracy")
 VALIDATION = {"validation_accuracy": metrics.accuracy, "validation_nll": metrics.nll, "validation_ece": metrics.ece}
@@ -61,13 +61,13 @@ def fit(
             `validation_accuracy`, `validation_nll` and `validation_ece` to the curve and changes nothing else in it.
         on_epoch: called with each new row of the curve, as a dict. If it raises, the checkpoint is written first.
     """
-    recipe, speed = recipe or Recipe(), (speed or Speed()).resolved()
+    recipe, speed = (recipe or Recipe()).imported(), (speed or Speed()).resolved()
     device = torch.device(str(speed.device))
     batches = Batches(train, recipe.batch_size, recipe.seed, device, recipe.balance)
     images, labels = next(batches.epoch(0))
     classes = _check(model, recipe, images, speed)
     batches.expect(classes, max(model.members * recipe.split_batch, 1 if trains_on_one_image(model, images) else 2))
-    pool, held_out = _pool(recipe, noise, images), _held_out(model, validation)
+    pool, held_out = _pool(recipe, noise, images, batches.source), _held_out(model, validation)
 
     def routine_for(model: Ensemble) -> Routine:
         if isinstance(model, FDLEnsemble):
@@ -185,9 +185,9 @@ def _check(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int
     check_memory(model, recipe, images, bool(speed.bf16))
     check_trainable(model, images)
     classes = count_classes(model, images)
-    if "weight_cos" in recipe.weights and not model.alike:
-        raise ValueError("weight_cos compares the members' weights, so they must have one architecture")
-    if isinstance(model, FDLEnsemble) and recipe.weights:
+    if not model.alike and any(declaration(term).on == "weights" for term in recipe.terms):
+        raise ValueError(f"{recipe.regularizer} compares the members' weights, so they must have one architecture")
+    if isinstance(model, FDLEnsemble) and recipe.terms:
         raise ValueError(f"an FDLEnsemble has its own losses, so it cannot take the regularizer {recipe.regularizer}")
     if recipe.split_batch and not (isinstance(model, BatchEnsemble) and len(images) >= model.members):
         raise ValueError("split_batch needs a BatchEnsemble, and a batch with an image for each member")
@@ -195,10 +195,16 @@ def _check(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int
     return classes
 
 
-def _pool(recipe: Recipe, noise: Tensor | None, images: Tensor) -> Tensor | None:
+def _pool(recipe: Recipe, noise: Tensor | None, images: Tensor, train: Any) -> Tensor | None:
     wanted = recipe.uses_noise and recipe.noise_source == "images"
     if wanted != (noise is not None):
         raise ValueError('noise images go with a recipe that has noise_source="images" and a regularizer such as sd')
+    if recipe.uses_noise and recipe.noise_source == "training":
+        if not isinstance(train, Split):
+            raise ValueError(
+                'noise_source="training" needs the training images as arrays, not as a Dataset or DataLoader'
+            )
+        return train.images
     pool = None if noise is None else as_images(noise).to(images.device)
     if pool is not None and pool.shape[1:] != images.shape[1:]:
         raise ValueError(f"the noise images have shape {tuple(pool.shape[1:])}, not {tuple(images.shape[1:])}")

@@ -1,17 +1,16 @@
 """A routine is what one training step does. The loop is the same for all of them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
-from typing import Any, final
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Adam, Optimizer
+from torch.nn import functional as F
+from torch.optim import Optimizer
 
-from divlib.models import BatchEnsemble, Ensemble
-from divlib.training.inputs import noise_like
-from divlib.training.objective import adversarial, objective
-from divlib.training.recipe import Recipe
+from divlib.models import Ensemble
 
 
 class Routine(ABC):
@@ -48,47 +47,13 @@ def trainable(parameters: Iterable[nn.Parameter]) -> list[nn.Parameter]:
     return [parameter for parameter in parameters if parameter.requires_grad]
 
 
-@final
-class Regularized(Routine):
-    """Adam on the cross-entropy minus the weighted regularizers."""
+def cross_entropy(logits: Tensor, labels: Tensor, kind: str = "mean") -> Tensor:
+    log_probs = logits.to(torch.promote_types(logits.dtype, torch.float32)).log_softmax(-1)
+    if kind == "ensemble":
+        log_probs = log_probs.logsumexp(0, keepdim=True) - math.log(len(logits))
+    loss = F.nll_loss(log_probs.flatten(0, 1), labels.expand(log_probs.shape[:2]).flatten())
+    return loss * len(logits) if kind == "sum" else loss
 
-    def __init__(self, model: Ensemble, recipe: Recipe, per_epoch: int, pool: Tensor | None) -> None:
-        self.model, self.recipe, self.per_epoch, self.pool = model, recipe, per_epoch, pool
-        self.steps = recipe.epochs * per_epoch
-        capturable = model.device.type == "cuda"
-        self.optimizers = [Adam(self._groups(), self.rate(recipe.lr), fused=True, capturable=capturable)]
-        self._compiled_objective: Any = None
 
-    def _groups(self) -> list[dict[str, Any]]:
-        """The mean over members divides an own parameter's gradient by M. Dividing its weight decay and Adam's ε
-        likewise makes an independent Deep Ensemble equal M single runs."""
-        model, decay = self.model, self.recipe.weight_decay
-        share = 1 if self.recipe.loss == "sum" else 1 / model.members
-        own = set(model.own_parameters())
-        free = set(model.factors()) if isinstance(model, BatchEnsemble) else set()
-        parameters = trainable(model.parameters())
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in parameters if p not in own], "weight_decay": decay},
-            {"params": [p for p in parameters if p in own - free], "weight_decay": decay * share, "eps": 1e-8 * share},
-            {"params": [p for p in parameters if p in free], "weight_decay": 0, "eps": 1e-8 * share},
-        ]
-        return [group for group in groups if group["params"]]
-
-    def plan(self, step: int, images: Tensor) -> tuple[str, list[Tensor]]:
-        recipe = self.recipe
-        set_rate(self.optimizers[0], recipe.rate(recipe.lr, step, self.steps, step // self.per_epoch))
-        phase = "both" if not recipe.ortho_init else "regularizer" if step < recipe.ortho_init * self.steps else "task"
-        return phase, [noise_like(images, recipe, step, self.pool)] if recipe.uses_noise and phase != "task" else []
-
-    def update(self, phase: str, images: Tensor, labels: Tensor, *extra: Tensor) -> Tensor:
-        if self.compiled and self._compiled_objective is None:
-            self._compiled_objective = torch.compile(objective, dynamic=False)
-        self.optimizers[0].zero_grad()
-        with self.autocast():
-            if extra and self.recipe.noise_source == "adversarial":
-                extra = (adversarial(self.model, self.recipe, images, *extra),)
-            function = self._compiled_objective if self.compiled else objective
-            loss, statistics = function(self.model, self.recipe, phase, images, labels, *extra)
-        loss.backward()
-        self.optimizers[0].step()
-        return statistics
+def statistics(loss: Tensor, task: Tensor, diversity: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
+    return torch.stack([loss, task, diversity, (logits.argmax(-1) == labels).to(loss.dtype).mean()]).detach()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import nbformat
 
-from divlib.book.build import HOW_TO, execute, notebooks
+from divlib.book.build import HOW_TOS, execute, notebooks
 
 HERE = Path(__file__).parent
 
@@ -27,4 +27,4 @@ def update(page):
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(update, notebooks().keys() - {HOW_TO}))
+        list(pool.map(update, notebooks().keys() - set(HOW_TOS)))

@@ -37,6 +37,7 @@ def fdl_presets() -> pd.DataFrame:
     return _read("fdl-hyperparameters").drop(columns="table")
 
 
+@cache
 def fdl_preset(network: str, dataset: str, members: int) -> dict[str, Any]:
     """The row of the supplement's Table 4 that is nearest to these, as fields of a spec."""
     rows = fdl_presets().query("architecture == @network")

@@ -3,6 +3,7 @@
 import filecmp
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,14 +26,17 @@ class Results:
     label: str
     selection: Selection
     store: Store
+    _specs: dict[Row, dict[int, Spec]] = field(default_factory=dict, compare=False)
     _records: dict[Row, dict[int, Record]] = field(default_factory=dict, compare=False)
 
     def specs(self, row: Row) -> dict[int, Spec]:
         """By seed; none if the row cannot be run, as when it has more members than its regularizer allows."""
-        try:
-            return {seed: self.selection.spec(row, seed) for seed in self.selection.axes.get("seed", range(MOST_SEEDS))}
-        except ValueError:
-            return {}
+        if row not in self._specs:
+            self._specs[row] = {}
+            with suppress(ValueError):
+                seeds = self.selection.axes.get("seed", range(MOST_SEEDS))
+                self._specs[row] = {seed: self.selection.spec(row, seed) for seed in seeds}
+        return self._specs[row]
 
     def runs(self, row: Row) -> dict[int, Record]:
         """Every seed that has a record, whether or not the profile plans it."""
@@ -72,7 +76,8 @@ class Results:
 def _as_run(row: Row, record: Record) -> dict[str, Any]:
     """A row's fields, naming the data and the network that the profile put in place of the paper's."""
     spec = record.content["spec"]
-    return asdict(row) | {"dataset": spec["dataset"], "backbone": spec["backbone"]}
+    comparable = row if spec["dataset"] == row.dataset else None  # with the published one
+    return asdict(row) | {"dataset": spec["dataset"], "backbone": spec["backbone"], "row": comparable}
 
 
 def sources(selection: Selection, root: Path, fresh: bool) -> Iterator[Results]:

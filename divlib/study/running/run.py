@@ -14,6 +14,7 @@ from torch import Tensor
 from divlib._files import data_folder
 from divlib.datasets import (
     BUILTIN,
+    RELEASED,
     Dataset,
     content_order,
     fingerprint,
@@ -31,6 +32,7 @@ from divlib.study.records import FORMAT, TABLES, Record, Store
 from divlib.study.records.store import readable
 from divlib.study.running.environment import environment
 from divlib.training import Diverged, Speed, fit
+from divlib.training.checkpoint import data_of
 from divlib.training.speed import one_thread
 
 Progress: TypeAlias = Callable[[str, int, int], object]  # the stage, the steps done, the steps
@@ -68,14 +70,19 @@ def run(
     return Record.read(path)
 
 
-def load_data(spec: Spec) -> tuple[Dataset, dict[str, Tensor], Tensor | None]:
-    """The data set, its OOD sets, and the pool of noise images if the recipe draws from one."""
+def load_data(spec: Spec, trained_on: str | int | None = None) -> tuple[Dataset, dict[str, Tensor], Tensor | None]:
+    """The data set, its OOD sets, and the pool of noise images if the recipe draws from one.
+
+    `trained_on` is the fingerprint of an earlier start. divlib 0.1.0 read some files otherwise, and its runs keep that.
+    """
     source = data_folder() / "imagenet" if spec.dataset == "imagenet" else spec.dataset
     if spec.dataset in BUILTIN:
         data = load_dataset(source, subset=spec.subset)
         names = ["photos"] if spec.dataset == "digits" else [n for n in ("tinyimagenet", "svhn") if n != spec.dataset]
     else:
         data, names = load_images(source, spec.backbone, size=spec.size), []
+        if trained_on not in (None, fingerprint(data.train.images, data.train.labels)):
+            data = load_images(source, spec.backbone, size=spec.size, reading=RELEASED)
     ood = {name: load_unlabelled(name, data.shape, subset=spec.subset) for name in names}
     if "tinyimagenet" in ood and re.fullmatch(r"(resnet|vgg)\d+", spec.backbone):  # these take images of any size
         ood["tinyimagenet64"] = load_unlabelled("tinyimagenet", (data.shape[0], 64, 64), subset=spec.subset)
@@ -83,12 +90,12 @@ def load_data(spec: Spec) -> tuple[Dataset, dict[str, Tensor], Tensor | None]:
 
 
 def _train(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record:
-    data, ood, pool = load_data(spec)
+    checkpoint, report = store.own(spec, ".checkpoint"), partial(progress, "training")
+    data, ood, pool = load_data(spec, data_of(checkpoint))
     if spec.corruptions == "official" and spec.shift != "none":
         load_official_corruption(spec.dataset, "fog", 1)  # a missing file should stop the run now, not after training
     model = spec.build(len(data.classes), data.shape)
     model.classes = data.classes
-    checkpoint, report = store.own(spec, ".checkpoint"), partial(progress, "training")
     curve, scoring = pd.DataFrame(), 0.0
     scores: dict[str, Any] = {name: {} for name in TABLES}
     try:
@@ -118,7 +125,8 @@ def _train(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record
 
 
 def _score_again(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record:
-    before, (data, ood, pool) = Record.read(store.own(spec)).content, load_data(spec)
+    before = Record.read(store.own(spec)).content
+    data, ood, pool = load_data(spec, before["data"]["train"]["fingerprint"])
     identity = _identify(data, ood, pool) | {
         key: before["data"][key] for key in ("train", "noise") if key in before["data"]
     }
