@@ -15,9 +15,9 @@ launch_buttons:
 sphinx:
   config:
     # Jupyter Book's own list also has sphinx_thebe, which declares its script twice on every page.
-    extensions: [jupyter_book, myst_nb, sphinx_book_theme, sphinx_copybutton, sphinx_design, sphinx_external_toc,
-                 sphinx_togglebutton, sphinxcontrib.bibtex, sphinx.ext.autodoc, sphinx.ext.napoleon,
-                 sphinx-mathjax-offline]
+    extensions: [jupyter_book, myst_nb, sphinx_book_theme, sphinx_comments, sphinx_copybutton, sphinx_design,
+                 sphinx_external_toc, sphinx_togglebutton, sphinxcontrib.bibtex, sphinx.ext.autodoc,
+                 sphinx.ext.napoleon, sphinx-mathjax-offline]
     html_static_path: [book/_static]
     html_css_files: [divlib.css]
     html_js_files: [divlib.js]

@@ -18,6 +18,7 @@ parts:
       - file: book/howto
       - file: book/regularizer
       - file: book/commands
+      - file: book/decisions
       - file: book/data
       - file: book/running
       - file: book/records

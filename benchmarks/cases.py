@@ -29,7 +29,7 @@ def prepare(threads: int, tuned: bool) -> None:
 
 def _steps(device: str, fast: bool) -> tuple[Split, int, int]:
     """The images, the steps that warm up, and the steps that are timed."""
-    warm_up, timed = (2, 4) if device == "cpu" else (10, 200 if fast else 40)
+    warm_up, timed = (4, 4) if device == "cpu" else (10, 200 if fast else 40)
     return divlib.load_dataset("cifar10").train[: (warm_up + timed) * BATCH], warm_up, timed
 
 

@@ -115,6 +115,17 @@ def test_a_second_derivative_equals_that_in_float64(digits, calls):
 
 
 @needs_kernels
+@pytest.mark.parametrize("kind", [DeepEnsemble, TreeNet, BatchEnsemble])
+def test_prediction_with_joined_relus_equals_the_plain_network(kind):
+    model, images = kind(divlib.backbone("resnet8", 10), 2), normal(3, 3, 13, 18).sigmoid()
+    model(images)  # gives the batch norms something to fold
+    predict, exact = Predictor(model), copy.deepcopy(model).double().eval()(images.double())
+    assert "with_relu" in predict.network.branches[0].code
+    with torch.no_grad(), kernels.substituted(model):
+        assert error(predict.network(images), exact) < 1e-5
+
+
+@needs_kernels
 def test_a_hook_sees_the_batch_norms_own_output(digits):
     model, seen = DeepEnsemble(network(), 1), []
     model.branches[0].stage1[0].bn2.register_forward_hook(lambda layer, inputs, output: seen.append(output.clone()))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from divlib.models.kernels import norm_relu
+from divlib.models.kernels import with_relu
 
 
 class Block(nn.Module):
@@ -20,8 +20,8 @@ class Block(nn.Module):
         self.bn2 = norm(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.conv2(norm_relu(self.bn1, self.conv1(x)))
+        y = self.conv2(with_relu(self.bn1, self.conv1(x)))
         if self.added:
             pixels = x.permute(0, 2, 3, 1)[:, ::2, ::2]  # permuted for the same reason as in GlobalPool
             x = F.pad(pixels, (self.added // 2, self.added - self.added // 2)).permute(0, 3, 1, 2)
-        return norm_relu(self.bn2, y, x)
+        return with_relu(self.bn2, y, x)

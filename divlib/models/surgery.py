@@ -1,12 +1,14 @@
 """Cutting a network in two, and folding its batch norms, with torch.fx."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import fx, nn
 from torch.fx.experimental.optimization import fuse
 
 from divlib._names import check_name
+from divlib.models.kernels import with_relu
 
 
 def split(network: nn.Module, layer: str) -> tuple[nn.Module, nn.Module]:
@@ -41,9 +43,38 @@ def fold(network: nn.Module) -> nn.Module:
     """An eval-mode copy with batch norms folded in; left unfolded if the network cannot be traced."""
     network = copy.deepcopy(network).eval()
     try:
-        return fuse(network)
+        return _join_relus(fuse(network))
     except Exception:  # tracing runs the user's code, which may fail in any way
         return network
+
+
+def _join_relus(network: Any) -> nn.Module:
+    """Rewrite `layer(x).relu_()` and `layer(x).add_(shortcut).relu_()` as `with_relu`."""
+
+    def method(node: fx.Node, name: str) -> bool:
+        return (node.op, node.target) == ("call_method", name) and not node.kwargs
+
+    graph = network.graph
+    for relu in [node for node in graph.nodes if method(node, "relu_")]:
+        added = [relu.args[0]] if method(relu.args[0], "add_") else []
+        layer, *shortcut = added[0].args if added else relu.args
+        alone = all(len(node.users) == 1 for node in (layer, *added)) and all(isinstance(x, fx.Node) for x in shortcut)
+        # The convolution moves down to the ReLU, so nothing between the two may change its input in place.
+        unmoved = not any(layer < user < relu for x in layer.all_input_nodes for user in x.users if user not in added)
+        if (
+            alone
+            and unmoved
+            and layer.op == "call_module"
+            and isinstance(network.get_submodule(layer.target), nn.Conv2d)
+        ):
+            with graph.inserting_before(relu):
+                relu.replace_all_uses_with(
+                    graph.call_function(with_relu, (graph.get_attr(layer.target), *layer.args, *shortcut))
+                )
+            for node in (relu, *added, layer):
+                graph.erase_node(node)
+    network.recompile()
+    return network
 
 
 class _Tracer(fx.Tracer):

@@ -13,22 +13,25 @@ from torch.overrides import TorchFunctionMode
 from divlib.models.kernels.compiler import available
 from divlib.models.kernels.convolution import conv2d
 from divlib.models.kernels.normalisation import batch_norm
+from divlib.models.kernels.tensors import finished
 
-__all__ = ["available", "norm_relu", "substituted"]
+__all__ = ["available", "substituted", "with_relu"]
+
+_KERNELS: dict[Any, Callable[..., Tensor]] = {torch.conv2d: conv2d, F.batch_norm: batch_norm}
 
 
 class _Substitute(TorchFunctionMode):
-    """`tail` is what the next batch norm takes on besides its own work."""
+    """`tail` is what the next kernel takes on besides its own work."""
 
     def __init__(self) -> None:
         super().__init__()
         self.tail: dict[str, Any] = {}
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is F.batch_norm:
-            tail, self.tail = self.tail, {}
-            return batch_norm(*args, **(kwargs or {}) | tail)
-        return (conv2d if function is torch.conv2d else function)(*args, **kwargs or {})
+        if function not in _KERNELS:
+            return function(*args, **kwargs or {})
+        tail, self.tail = self.tail, {}
+        return _KERNELS[function](*args, **(kwargs or {}) | tail)
 
 
 class _Current(threading.local):
@@ -52,17 +55,15 @@ def substituted(model: Any) -> Iterator[None]:
             _current.mode = None
 
 
-def norm_relu(norm: nn.Module, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-    """relu(norm(x) + shortcut). With the kernels it is one operation, unless a hook waits for the norm's own output."""
-    mode = _current.mode
-    if mode is None or type(norm) is not nn.BatchNorm2d or norm._forward_hooks or isinstance(x, torch.fx.Proxy):
-        y = norm(x)
-    else:
-        mode.tail = {"shortcut": shortcut, "relu": True}
-        try:
-            y = norm(x)
-            if not mode.tail:  # it was taken on; PyTorch suspends the mode in places, such as the backward pass
-                return y
-        finally:
-            mode.tail = {}
-    return (y if shortcut is None else y.add_(shortcut)).relu_()
+def with_relu(layer: nn.Module, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+    """relu(layer(x) + shortcut). With the kernels it is one operation, unless a hook waits for the layer's output."""
+    mode, fusable = _current.mode, type(layer) in (nn.BatchNorm2d, nn.Conv2d) and not layer._forward_hooks
+    if mode is None or not fusable or isinstance(x, torch.fx.Proxy):
+        return finished(layer(x), shortcut, relu=True)
+    mode.tail = {"shortcut": shortcut, "relu": True}
+    try:
+        y = layer(x)
+        # PyTorch suspends the mode in places, such as the backward pass, and then no kernel has taken the tail.
+        return finished(y, **mode.tail) if mode.tail else y
+    finally:
+        mode.tail = {}

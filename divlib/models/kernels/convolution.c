@@ -95,24 +95,35 @@ typedef struct {
     uint64_t inside;
 } Grid;
 
-INLINE vec get(Grid g, int i, int j) { return g.inside >> (6 * i + j) & 1 ? AT(g.start + i * g.down + j * g.across) : ZERO; }
+INLINE int has(Grid g, int i, int j) { return g.inside >> (6 * i + j) & 1; }
 
-INLINE void set(int add, Grid g, int i, int j, vec value) {
-    if (g.inside >> (6 * i + j) & 1) put(add, g.start + i * g.down + j * g.across, value);
+INLINE float *point(Grid g, int i, int j) { return g.start + i * g.down + j * g.across; }
+
+/* What follows a convolution, while its output is still in the registers: the bias, any shortcut, and any ReLU. */
+typedef struct {
+    float *bias, *shortcut, *y;
+    long relu;
+} Tail;
+
+INLINE vec finished(const Tail *tail, long c, const float *target, vec value) {
+    value += AT(tail->bias + c);
+    if (tail->shortcut) value += AT(tail->shortcut + (target - tail->y));
+    return tail->relu ? gated(value, value) : value;
 }
 
-/* Apply a transform of `from` points into `to` points along both axes, and add `offset`. */
-INLINE void transform(void (*axis)(const vec *, vec *), int from, int to, int add, Grid in, Grid out, const float *offset) {
+/* Apply a transform of `from` points into `to` points along both axes, and then any tail, from channel c on. */
+INLINE void transform(void (*axis)(const vec *, vec *), int from, int to, int add, Grid in, Grid out, const Tail *tail,
+                      long c) {
     vec half[6][6], line[6], result[6];
     UNROLLED(i, from) {
-        UNROLLED(j, from) line[j] = get(in, i, j);
+        UNROLLED(j, from) line[j] = has(in, i, j) ? AT(point(in, i, j)) : ZERO;
         axis(line, result);
         UNROLLED(j, to) half[j][i] = result[j];
     }
     UNROLLED(j, to) {
         axis(half[j], result);
-        if (offset) UNROLLED(i, to) result[i] += AT(offset);
-        UNROLLED(i, to) set(add, out, i, j, result[i]);
+        UNROLLED(i, to) if (has(out, i, j))
+            put(add, point(out, i, j), tail ? finished(tail, c, point(out, i, j), result[i]) : result[i]);
     }
 }
 
@@ -136,7 +147,7 @@ static uint64_t inside(Shape s, long top, long left) {
     uint64_t bits = 0;
     for (long i = 0; i < 6; i++)
         for (long j = 0; j < 6; j++)
-            bits |= (uint64_t)(0 <= top + i && top + i < s.height && 0 <= left + j && left + j < s.width) << (6 * i + j);
+            if (0 <= top + i && top + i < s.height && 0 <= left + j && left + j < s.width) bits |= 1ul << (6 * i + j);
     return bits;
 }
 
@@ -150,8 +161,8 @@ static float *buffer(long channels, long planes) {
 static int begin(Work *w, Shape s) {
     long step = s.winograd ? 4 : s.stride, planes = s.winograd ? 36 : 1, depth = s.winograd ? s.inputs : 9 * s.inputs;
     long across = (s.width + step - 1) / step, per_image = (s.height + step - 1) / step * across;
-    *w = (Work){s, step, planes, depth, across, per_image,
-                s.height * s.width * s.inputs / per_image, s.winograd ? s.height * s.width * s.outputs / per_image : s.outputs,
+    long pixels = s.height * s.width, y_tile = s.winograd ? pixels * s.outputs / per_image : s.outputs;
+    *w = (Work){s, step, planes, depth, across, per_image, pixels * s.inputs / per_image, y_tile,
                 .first = share(s.images, 0) * per_image, .end = share(s.images, 1) * per_image,
                 .layout = malloc(per_image * sizeof(Tile)),
                 .windows = buffer(depth, planes), .products = buffer(s.outputs, planes)};
@@ -195,13 +206,15 @@ INLINE Grid planes(float *buffer, long t, long c) {
 INLINE float *run(float *buffer, long t, long c) { return buffer + c / LANES * PLANE + t * LANES; }
 
 /* One plane of a buffer, with a row for each tile; and one plane of filters that has `columns`. */
-INLINE Matrix by_tile(const Work *w, float *buffer, long p) { return (Matrix){buffer + p * PLANE, LANES, w->planes * PLANE}; }
+INLINE Matrix by_tile(const Work *w, float *buffer, long p) {
+    return (Matrix){buffer + p * PLANE, LANES, w->planes * PLANE};
+}
 
 INLINE Matrix plain(const Work *w, float *filters, long p, long columns) {
     return (Matrix){filters + p * w->depth * w->shape.outputs, columns, LANES};
 }
 
-/* Ask for part p of the pixels that lie `ahead` tiles on, so that they arrive from memory while the products are made. */
+/* Ask for part p of the pixels that lie `ahead` tiles on, so that they come from memory during the products. */
 INLINE void fetch(const Work *w, const float *images, long per_tile, long ahead, long p) {
     long part = (TILES * per_tile + w->planes - 1) / w->planes, start = (w->first + ahead) * per_tile + p * part;
     for (long i = 0; images && i < part; i += 16) __builtin_prefetch(images + start + i);
@@ -214,9 +227,12 @@ INLINE void fetch(const Work *w, const float *images, long per_tile, long ahead,
 static void gather(const Work *restrict w, float *x) {
     long inputs = w->shape.inputs;
     if (w->shape.winograd)
-        EACH(t, c, inputs) transform(window_in, 6, 6, SET, window(w, x, t, c), planes(w->windows, t, c), NULL);
+        EACH(t, c, inputs) transform(window_in, 6, 6, SET, window(w, x, t, c), planes(w->windows, t, c), NULL, c);
     else
-        EACH(t, c, inputs) UNROLLED(k, 9) AT(run(w->windows, t, k * inputs + c)) = get(window(w, x, t, c), k / 3, k % 3);
+        EACH(t, c, inputs) UNROLLED(k, 9) {
+            Grid pixels = window(w, x, t, c);
+            AT(run(w->windows, t, k * inputs + c)) = has(pixels, k / 3, k % 3) ? AT(point(pixels, k / 3, k % 3)) : ZERO;
+        }
 }
 
 static void gather_back(const Work *restrict w, float *dx) {
@@ -224,23 +240,29 @@ static void gather_back(const Work *restrict w, float *dx) {
     long opened = (w->first + w->per_image - 1) / w->per_image; /* the images that earlier tiles have touched */
     memset(dx + opened * size, 0, (w->tiles[w->count - 1].image + 1 - opened) * size * sizeof(float));
     if (w->shape.winograd)
-        EACH(t, c, inputs) transform(window_back, 6, 6, ADD, planes(w->windows, t, c), window(w, dx, t, c), NULL);
+        EACH(t, c, inputs) transform(window_back, 6, 6, ADD, planes(w->windows, t, c), window(w, dx, t, c), NULL, c);
     else
-        EACH(t, c, inputs) UNROLLED(k, 9) set(ADD, window(w, dx, t, c), k / 3, k % 3, AT(run(w->windows, t, k * inputs + c)));
+        EACH(t, c, inputs) UNROLLED(k, 9) {
+            Grid pixels = window(w, dx, t, c);
+            if (has(pixels, k / 3, k % 3)) AT(point(pixels, k / 3, k % 3)) += AT(run(w->windows, t, k * inputs + c));
+        }
 }
 
-static void emit(const Work *restrict w, float *y, const float *bias) {
+static void emit(const Work *restrict w, Tail tail) {
     long outputs = w->shape.outputs;
     if (w->shape.winograd)
-        EACH(t, c, outputs) transform(tile_out, 6, 4, SET, planes(w->products, t, c), tile(w, y, t, c), bias + c);
+        EACH(t, c, outputs) transform(tile_out, 6, 4, SET, planes(w->products, t, c), tile(w, tail.y, t, c), &tail, c);
     else
-        EACH(t, c, outputs) AT(y + (w->first + t) * outputs + c) = AT(run(w->products, t, c)) + AT(bias + c);
+        EACH(t, c, outputs) {
+            float *target = tail.y + (w->first + t) * outputs + c;
+            AT(target) = finished(&tail, c, target, AT(run(w->products, t, c)));
+        }
 }
 
 static void emit_back(const Work *restrict w, float *dy) {
     long outputs = w->shape.outputs;
     if (w->shape.winograd)
-        EACH(t, c, outputs) transform(tile_back, 4, 6, SET, tile(w, dy, t, c), planes(w->products, t, c), NULL);
+        EACH(t, c, outputs) transform(tile_back, 4, 6, SET, tile(w, dy, t, c), planes(w->products, t, c), NULL, c);
     else
         EACH(t, c, outputs) AT(run(w->products, t, c)) = AT(dy + (w->first + t) * outputs + c);
 }
@@ -248,7 +270,8 @@ static void emit_back(const Work *restrict w, float *dy) {
 /* ---- Entry points. They return nonzero if memory ran out. ---- */
 
 /* `filters` is (planes, depth, outputs). */
-int convolve(int threads, const Shape *shape, float *x, float *filters, const float *bias, float *y) {
+int convolve(int threads, const Shape *shape, float *x, float *filters, float *bias, float *shortcut, long relu,
+             float *y) {
     int failed = 0;
 #pragma omp parallel num_threads(threads) reduction(| : failed)
     {
@@ -260,9 +283,10 @@ int convolve(int threads, const Shape *shape, float *x, float *filters, const fl
             for (long p = 0; p < w->planes; p++) {
                 Matrix windows = by_tile(w, w->windows, p), products = by_tile(w, w->products, p);
                 fetch(w, x, w->x_tile, TILES + w->across, p), fetch(w, y, w->y_tile, w->across, p);
+                fetch(w, shortcut, w->y_tile, w->across, p);
                 multiply(0, w->count, w->depth, outputs, windows, plain(w, filters, p, outputs), products);
             }
-            emit(w, y, bias);
+            emit(w, (Tail){bias, shortcut, y, relu});
         }
         finish(w);
     }
@@ -284,7 +308,8 @@ int convolve_back(int threads, const Shape *shape, float *x, float *transposed, 
             for (long p = 0; p < w->planes; p++) {
                 Matrix windows = by_tile(w, w->windows, p), products = by_tile(w, w->products, p);
                 fetch(w, x, w->x_tile, TILES + w->across, p), fetch(w, dy, w->y_tile, TILES + w->across, p);
-                if (dfilters) multiply(1, depth, w->count, outputs, windows, products, plain(w, dfilters, own + p, outputs));
+                if (dfilters)
+                    multiply(1, depth, w->count, outputs, windows, products, plain(w, dfilters, own + p, outputs));
                 fetch(w, dx, w->x_tile, w->per_image, p);
                 if (dx) multiply(0, w->count, outputs, depth, products, plain(w, transposed, p, depth), windows);
             }

@@ -8,14 +8,9 @@
 #define ROWS 64    /* summed in float32 at a time; the partial sums are added in float64 */
 #define AHEAD 2048 /* floats between the one in use and the one that is asked for from memory */
 
-typedef int mask __attribute__((vector_size(4 * LANES)));
-
 INLINE vec load(const float *values, long i) { return __builtin_prefetch(values + i + AHEAD), AT(values + i); }
 
 INLINE void store(float *values, long i, vec value) { __builtin_prefetch(values + i + AHEAD), AT(values + i) = value; }
-
-/* `value`, or 0 where `gate` is not positive. A NaN lets it pass, as in PyTorch's ReLU. */
-INLINE vec gated(vec value, vec gate) { return (vec)((mask)value & ~(gate <= ZERO)); }
 
 /* With d = x − centre, add Σ g and Σ g d to this thread's part of `sums`, which is (threads, 2, channels).
    g is dy where y is positive; without dy it is d, which gives the mean and the variance. */

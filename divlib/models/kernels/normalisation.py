@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from divlib.models.kernels import compiler
-from divlib.models.kernels.tensors import channels_last, differentiable_gradients, suited
+from divlib.models.kernels.tensors import channels_last, differentiable_gradients, finished, suited
 
 
 def batch_norm(
@@ -35,9 +35,9 @@ def batch_norm(
     ):
         running = None if running_mean is None else (running_mean, running_var, momentum)
         return _Normalisation.apply(input, weight, bias, shortcut, relu, eps, running, kernels)
-    y = F.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
-    y = y if shortcut is None else y.add_(shortcut)
-    return y.relu_() if relu else y
+    return finished(
+        F.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps), shortcut, relu
+    )
 
 
 class _Normalisation(torch.autograd.Function):

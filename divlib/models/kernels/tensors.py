@@ -21,6 +21,11 @@ def channels_last(images: Tensor) -> Tensor:
     return images.contiguous(memory_format=torch.channels_last)
 
 
+def finished(y: Tensor, shortcut: Tensor | None, relu: bool) -> Tensor:
+    y = y if shortcut is None else y.add_(shortcut)
+    return y.relu_() if relu else y
+
+
 def differentiable_gradients(
     plain: Callable[..., Tensor], inputs: Sequence[Tensor], dy: Tensor
 ) -> tuple[Tensor | None, ...]:

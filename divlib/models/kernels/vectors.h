@@ -8,6 +8,10 @@
 #define ZERO ((vec){0})
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int mask __attribute__((vector_size(4 * LANES)));
+
+/* `value`, or 0 where `gate` is not positive. A NaN lets it pass, as in PyTorch's ReLU. */
+INLINE vec gated(vec value, vec gate) { return (vec)((mask)value & ~(gate <= ZERO)); }
 
 /* Where this thread's share of `count` things starts, or with `next` where it ends. */
 INLINE long share(long count, int next) { return count * (omp_get_thread_num() + next) / omp_get_num_threads(); }
