@@ -1,10 +1,12 @@
 """The measurements. Each runs in a new process, since allocator settings and peak memory belong to the process."""
 
+import getpass
 import os
 import sys
 import tempfile
 import time
 import timeit
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,6 +25,11 @@ MEMBERS, BATCH = 5, 128
 
 def prepare(threads: int, tuned: bool) -> None:
     torch.set_num_threads(threads)
+    # Code that was compiled for another instruction set on this machine can crash when it is taken from the cache.
+    cache = Path(
+        tempfile.gettempdir(), f"divlib-inductor-{getpass.getuser()}-{torch.backends.cpu.get_cpu_capability()}"
+    )
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
     if tuned:
         tune_process()
 

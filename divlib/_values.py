@@ -20,36 +20,48 @@ def coerce(name: str, value: Any, kind: Any) -> Any:
     if type(value) is kind and kind in (bool, int, str):
         return value
     origin, options = get_origin(kind), get_args(kind)
-    word = _WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value
     if origin is Literal:
         check_name(name, value, options)
         return value
     if origin in (Union, UnionType):
-        # For a list of names, "none" is a name: the method without a regularizer.
-        if NoneType in options and (value is None or (word is None and (list[str] not in options or value == "None"))):
-            return None
-        *first, last = (option for option in options if option is not NoneType)
-        for option in first:
-            with suppress(ValueError):
-                return coerce(name, value, option)
-        return coerce(name, value, last)
+        return _one_of(name, value, options)
     if origin is list:
-        items = _items(value) if isinstance(value, str) else value
-        items = items if isinstance(items, list | tuple | range) else [items]
-        if not items:
-            raise ValueError(f"{name} must not be empty")
-        return [coerce(name, item, options[0]) for item in items]
-    if kind is dict and isinstance(value, dict | str):
-        with suppress(ValueError):
+        return _list_of(name, value, options[0])
+    with suppress(ValueError, OverflowError):
+        if kind is dict and isinstance(value, dict | str):
             return dict(value) if isinstance(value, dict) else _pairs(value)
-    if kind is bool and isinstance(word, bool):
-        return word
-    if kind in (int, float) and isinstance(value, str | numbers.Real) and not isinstance(value, bool):
-        with suppress(ValueError):
+        if kind is bool and isinstance(_word(value), bool):
+            return _word(value)
+        if kind in (int, float) and isinstance(value, str | numbers.Real) and not isinstance(value, bool):
             number = float(value)
             if math.isfinite(number) and (kind is float or number.is_integer()):
                 return kind(number) + 0  # adding 0 turns -0.0 into 0.0
     raise ValueError(f"{name} must be {_WANTED[kind]}, not {value!r}")
+
+
+def _word(value: Any) -> Any:
+    return _WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value
+
+
+def _one_of(name: str, value: Any, kinds: tuple[Any, ...]) -> Any:
+    # In a list of names, "none" is a name: the method without a regularizer.
+    is_none = value in (None, "None") if list[str] in kinds else _word(value) is None
+    if NoneType in kinds and is_none:
+        return None
+    *first, last = (kind for kind in kinds if kind is not NoneType)
+    for kind in first:
+        with suppress(ValueError):
+            return coerce(name, value, kind)
+    return coerce(name, value, last)
+
+
+def _list_of(name: str, value: Any, kind: Any) -> list[Any]:
+    items = _items(value) if isinstance(value, str) else value
+    if not isinstance(items, list | tuple | range):
+        items = [items]
+    if not items:
+        raise ValueError(f"{name} must not be empty")
+    return [coerce(name, item, kind) for item in items]
 
 
 def _items(text: str) -> list[str]:

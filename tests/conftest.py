@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+SHARED = Path(os.environ.get("DIVLIB_REFERENCES") or Path(__file__).resolve().parents[2] / "shared")
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -65,7 +65,7 @@ def spawn(tmp_path):
 @pytest.fixture(scope="session")
 def reference():
     if not (SHARED / "reference").is_dir():
-        pytest.skip("the outside references are not in ../shared")
+        pytest.skip("the outside references are not in DIVLIB_REFERENCES")
     return SHARED / "reference"
 
 
@@ -73,7 +73,7 @@ def reference():
 def real_data(tmp_path_factory):
     """A folder of the real data sets in their publishers' layouts, to point DIVLIB_DATA at."""
     if not (SHARED / "data").is_dir():
-        pytest.skip("the real data sets are not in ../shared")
+        pytest.skip("the real data sets are not in DIVLIB_REFERENCES")
     folder = tmp_path_factory.mktemp("real")
     subprocess.run([sys.executable, SHARED / "data/unpack.py", folder], check=True, capture_output=True)
     return folder

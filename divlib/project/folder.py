@@ -18,7 +18,7 @@ from divlib.project.defaults import loading_options, spec_for
 from divlib.project.stored import Origin, Seen, read_run, write_run
 from divlib.spec import Spec, load_images, named, typed
 from divlib.training import Speed, fit
-from divlib.training.objective import check_feasible
+from divlib.training.step import check_feasible
 
 RUN, CHECKPOINT, MODEL, CURVE = "run.json", "checkpoint.safetensors", "model.safetensors", "curve.csv"
 
