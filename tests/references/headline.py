@@ -49,7 +49,7 @@ def forest(chapter):
                 ax.plot(one.published, place, "d", color="#1f8fd6", ms=6, label="published")
         ax.set_yticks(range(len(claims)), [one.claim.text for one in claims])
         ax.set(title=title, ylim=(len(claims) - 0.5, -0.5))
-    axes[-1].set_xlabel("first minus second: seeds, mean and 95% interval")
+    axes[-1].set_xlabel("difference: seeds, mean, 95% interval")
     legend(figure)
     return png(figure)
 
