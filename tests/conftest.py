@@ -27,6 +27,7 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="divlib-data-")
     config.add_cleanup(folder.cleanup)
     os.environ.update(DIVLIB_DATA=folder.name, OMP_NUM_THREADS="1")
+    os.environ["PYTHONWARNINGS"] = "ignore::FutureWarning,ignore::DeprecationWarning"  # nbval compares standard error
 
 
 @pytest.fixture

@@ -85,6 +85,15 @@ def test_nbval_fails_when_a_number_changes(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("category", "status"), [("FutureWarning", 0), ("UserWarning", 1)])
+def test_nbval_passes_over_a_dependencys_future_warning_but_no_other(tmp_path, category, status):
+    cell = nbformat.v4.new_code_cell(f"import warnings; warnings.warn('soon', {category}); print(1)", execution_count=1)
+    cell.outputs = [nbformat.v4.new_output("stream", name="stdout", text="1\n")]
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "warns.ipynb")
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "warns.ipynb"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == status
+
+
 def test_papermill_stops_at_a_misspelt_parameter(tmp_path):
     with pytest.raises(ValueError, match="unknown parameter 'epoch'; did you mean 'epochs'"):
         execute(PAGES["index"], tmp_path / "out.ipynb", {"epoch": 3})

@@ -1,4 +1,4 @@
-"""How a sweep's worker ends when the machine fails it."""
+"""How a sweep's worker, or a command, ends when the machine fails it."""
 
 import multiprocessing
 import signal
@@ -45,3 +45,10 @@ def test_a_failure_is_one_plain_line(fail, start, monkeypatch):
     sweep._work(None, None, None, False, 0, theirs)
     _, (ending, reason) = ours.recv()
     assert ending == "failed" and reason.startswith(start) and "\n" not in reason
+
+
+@pytest.mark.parametrize("fail", [lambda: bytearray(2**60), lambda: torch.empty(2**60, dtype=torch.uint8)])
+def test_a_command_that_runs_out_of_memory_says_so(fail, cli, monkeypatch):
+    monkeypatch.setattr("divlib.training.loop.check_memory", lambda *arguments: fail())
+    with pytest.raises(ValueError, match=r"^memory ran out"):
+        cli("train", "digits", "--out", "run")

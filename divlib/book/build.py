@@ -21,6 +21,7 @@ from divlib.study.papers.published import BOOK_ROOT
 from divlib.study.records.store import SHIPPED, readable
 
 MARKER = ".divlib-book"
+QUIET = "ignore::FutureWarning,ignore::DeprecationWarning"  # a dependency's plans are no part of a page
 HOW_TOS = ("book/howto", "book/regularizer")  # the notebooks without parameters
 SUMMARIES = ("index", "chapters/discussion")  # these count whatever the other chapters have trained, so they come last
 
@@ -105,7 +106,7 @@ def kernel_environment() -> dict[str, str]:
     """This environment's kernel comes first, since a stray `python3` kernelspec would silently run another."""
     ahead = {"JUPYTER_PATH": Path(sys.prefix, "share", "jupyter"), "PATH": Path(sys.executable).parent}
     paths = {name: os.pathsep.join(filter(None, (str(path), os.environ.get(name)))) for name, path in ahead.items()}
-    return {"OMP_NUM_THREADS": "1", **os.environ, **paths}
+    return {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": QUIET, **os.environ, **paths}
 
 
 def _render(source: Path, output: Path) -> None:

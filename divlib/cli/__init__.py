@@ -23,10 +23,16 @@ def _tuned(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**options: Any) -> None:
+        from divlib.training.memory import out_of_memory
         from divlib.training.speed import tune_process
 
         tune_process()
-        command(**options)
+        try:
+            command(**options)
+        except Exception as error:
+            if out_of_memory(error):
+                raise ValueError("memory ran out: use smaller images or batches, or fewer members") from error
+            raise
 
     return run
 

@@ -1,4 +1,4 @@
-"""Refusing, before the first step, a batch that cannot fit in memory."""
+"""Running out of memory: refusing a batch that cannot fit before the first step, and knowing the error later."""
 
 import math
 import os
@@ -26,6 +26,11 @@ def check_memory(model: Ensemble, recipe: Recipe, images: Tensor, bf16: bool) ->
             f"{needed / 2**30:,.1f} GiB, and {images.device} has {present / 2**30:,.1f}: "
             "use a smaller batch_size or size, or fewer members"
         )
+
+
+def out_of_memory(error: Exception) -> bool:
+    """On a CPU, PyTorch raises a plain RuntimeError."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
 
 
 def _kept_for_backward(model: Ensemble, shape: torch.Size) -> int:

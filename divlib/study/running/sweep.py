@@ -19,6 +19,7 @@ from divlib.spec import Spec
 from divlib.study.records import Store
 from divlib.study.running.run import run
 from divlib.training import Speed
+from divlib.training.memory import out_of_memory
 from divlib.training.speed import NotCaptured, tune_process
 
 ATTEMPTS = 3  # for a run whose worker is killed
@@ -160,7 +161,7 @@ def _work(spec: Spec, store: Store, speed: Speed, reevaluate: bool, deadline: fl
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+    if out_of_memory(error):
         return "a run ran out of memory: use fewer --jobs, or a smaller batch_size or size, or fewer members"
     if isinstance(error, ValueError):
         return str(error)
