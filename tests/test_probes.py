@@ -1,13 +1,15 @@
-"""Accuracy by frequency band, and after measuring the batch-norm statistics again."""
+"""Accuracy by frequency band and after measuring the batch-norm statistics again, and the channels."""
 
 import copy
 
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import divlib
 from divlib._spectrum import band_noise, frequencies
+from divlib.datasets import Split
 from divlib.evaluation import probes
 from divlib.evaluation.shifted import Shifted
 from divlib.models.members import batch_norms
@@ -47,3 +49,29 @@ def test_measuring_again_repairs_spoilt_statistics_in_a_copy(model, digits):
     assert repaired.equals(probes.remeasured(model, digits.train.images, shifted, [5]))
     assert repaired["count"].tolist() == [500, 500] and repaired.accuracy[0] > max(0.9, repaired.accuracy[1])
     assert divlib.metrics.accuracy(spoilt.predict_proba(digits.test.images), digits.test.labels) < 0.5
+
+
+def test_a_channel_that_nothing_reads_has_no_reliance_and_a_filter_of_detail_is_raised_most():
+    torch.manual_seed(0)
+    convolution, last = nn.Conv2d(1, 3, 2, bias=False), nn.Linear(3 * 7 * 7, 2)
+    with torch.no_grad():
+        convolution.weight.copy_(torch.tensor([[1, 1, 1, 1], [1, -1, -1, 1], [1, 1, 1, 1]]).view(3, 1, 2, 2))
+        last.weight[:, 2 * 49 :] = 0
+    network = nn.Sequential(convolution, nn.BatchNorm2d(3), nn.Flatten(), last).eval()
+    images = nn.functional.interpolate(torch.rand(400, 1, 3, 3), size=8, mode="bilinear").mul(255).byte()
+    test = Split(images, torch.arange(400) % 2)
+    (found,) = probes.by_channel(divlib.DeepEnsemble.from_members([network]), test).itertuples()
+
+    # Four uniform pixels sum to 2, or to 0 with signs, with a variance of 4/12.
+    x = convolution(images / 255).detach()
+    variance, mean = torch.var_mean(x, (0, 2, 3))
+    mixed = (variance + 4 / 12) / 2 + (mean - torch.tensor([2, 0, 2])) ** 2 / 4
+    assert found.raised == pytest.approx((mixed / variance).tolist(), rel=0.05) and found.raised[1] > 10
+
+    def losses(step):
+        shrunk = x.double() - step[:, None, None] * (x - mean[:, None, None])
+        return nn.functional.cross_entropy(copy.deepcopy(network[1:]).double()(shrunk), test.labels, reduction="none")
+
+    slopes = [(losses(step) - losses(-step)) / 2e-4 for step in 1e-4 * torch.eye(3, dtype=torch.float64)]
+    assert found.reliance == pytest.approx([s.square().mean().sqrt().item() for s in slopes], rel=1e-3)
+    assert found.reliance[2] == 0 < found.reliance[0]

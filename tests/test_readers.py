@@ -288,6 +288,7 @@ def test_the_real_sets(real_data, monkeypatch):
     monkeypatch.setenv("DIVLIB_DATA", str(real_data))
     for name, counts, first_test_labels in [
         ("cifar10", (50_000, 10_000), [3, 8, 8, 0, 6]),
+        ("cifar10_held_out", (40_000, 10_000), []),
         ("mnist", (60_000, 10_000), [7, 2, 1, 0, 4]),
         ("cifar100", (20_000, 10_000), []),
         ("svhn", (15_999, 4_001), []),
@@ -298,3 +299,12 @@ def test_the_real_sets(real_data, monkeypatch):
         assert (data.shape, len(data.classes)) == (BUILTIN[name].shape, BUILTIN[name].classes)
         assert data.test.labels[: len(first_test_labels)].tolist() == first_test_labels
         assert set(data.train.labels.tolist()) == set(range(len(data.classes)))
+
+
+def test_the_held_out_images_are_training_images_that_are_not_trained_on(cifar10, real_data, monkeypatch):
+    monkeypatch.setenv("DIVLIB_DATA", str(real_data))
+    data = load_dataset("cifar10_held_out")
+    train, held, whole = (
+        {image.tobytes() for image in split.images.numpy()} for split in (data.train, data.test, cifar10.train)
+    )
+    assert train | held == whole and not train & held and data.test.labels.bincount().tolist() == [1000] * 10

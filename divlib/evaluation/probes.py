@@ -1,12 +1,13 @@
-"""Questions about how a trained ensemble works: the frequencies that it relies on, and its batch-norm statistics."""
+"""Questions about how a trained ensemble works: the frequencies and channels that it relies on, and its statistics."""
 
 import copy
 from collections.abc import Iterable
+from contextlib import ExitStack
 from itertools import product
 
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from divlib._random import seeded, stream
@@ -21,6 +22,7 @@ from divlib.models.members import batch_norms
 BANDS = 8  # of equal width up to half a cycle a pixel; the last also takes the diagonals beyond that
 BAND_RMS = (0.05, 0.1)  # of the noise, with pixels in 0..1
 BAND_IMAGES = 2000
+CHANNEL_IMAGES = 500
 STATISTICS_IMAGES = 10_000
 STATISTICS_BATCH = 250
 
@@ -51,6 +53,35 @@ def remeasured(model: Ensemble, train: Tensor, shifted: Shifted, severities: Ite
         parts = (part for name in CORRUPTIONS for part in shifted.parts(name, severity))
         rows.append({"severity": severity, **_accuracy(predict, parts)})
     return pd.DataFrame(rows)
+
+
+def by_channel(model: Ensemble, test: Split) -> pd.DataFrame:
+    """What each channel of each batch norm is given, in a single network with its running statistics.
+
+    `raised` is its variance in a batch that is half uniform noise, over that in a batch of images. `reliance` is the
+    root mean square of the change in an image's loss if the channel were held at its mean, to first order.
+    """
+    model, images = copy.deepcopy(model).eval(), test.images.to(model.device) / 255
+    noise = torch.rand(images.shape, generator=stream("channels")).to(model.device)
+    given: dict[nn.Module, Tensor] = {}
+    with ExitStack() as hooks:
+        for norm in batch_norms(model):
+            hooks.enter_context(norm.register_forward_pre_hook(lambda norm, inputs: given.update({norm: inputs[0]})))
+        with torch.no_grad():
+            model(torch.cat([images, noise]))
+        mixed = {norm: _per_channel(x).var((0, 2), correction=0) for norm, x in given.items()}
+        loss = nn.functional.cross_entropy(model(images)[0], test.labels.to(model.device), reduction="sum")
+    names, rows = {layer: name.removeprefix("branches.0.") for name, layer in model.named_modules()}, []
+    for (norm, x), slope in zip(given.items(), torch.autograd.grad(loss, list(given.values())), strict=True):
+        variance, mean = torch.var_mean(x := _per_channel(x.detach()), (0, 2), correction=0)
+        change = (_per_channel(slope) * (x - mean[:, None])).sum(2)
+        raised, reliance = (mixed[norm] + norm.eps) / (variance + norm.eps), change.square().mean(0).sqrt()
+        rows.append({"layer": names[norm], "raised": raised.tolist(), "reliance": reliance.tolist()})
+    return pd.DataFrame(rows)
+
+
+def _per_channel(x: Tensor) -> Tensor:
+    return x.reshape(*x.shape[:2], -1)
 
 
 def _accuracy(predict: Predictor, parts: Iterable[Split]) -> dict[str, float]:

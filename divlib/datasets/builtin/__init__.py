@@ -39,6 +39,15 @@ def _cifar(classes: int, read: Callable[[str, bool], Split], reduced: int) -> Bu
 
 BUILTIN = {
     "cifar10": _cifar(10, cifar.read_cifar10, reduced=50_000),
+    "cifar10_held_out": Builtin(
+        "CIFAR-10, held-out training images",
+        cifar.read_cifar10_held_out,
+        (3, 32, 32),
+        (40_000, 10_000),
+        (40_000, 10_000),
+        class_names=partial(cifar.cifar_classes, "cifar10"),
+        mirrored=True,
+    ),
     "cifar100": _cifar(100, cifar.read_cifar100, reduced=20_000),
     "svhn": Builtin("SVHN", svhn.read_svhn, (3, 32, 32), (73_257, 26_032), (15_999, 4_001)),
     "mnist": Builtin("MNIST", mnist.read_mnist, (1, 28, 28), (60_000, 10_000), (60_000, 10_000)),

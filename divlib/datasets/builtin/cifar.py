@@ -32,12 +32,21 @@ CORRUPTED = {
     ),
 }
 REDUCED_PER_CLASS = 200
+HELD_OUT_PER_CLASS = 1000
 
 
 def read_cifar10(split: str, reduced: bool) -> Split:
     stems = [f"data_batch_{k}" for k in range(1, 6)] if split == "train" else ["test_batch"]
     batches = [_read_batch("cifar10", stem, classes=10) for stem in stems]
     return Split(torch.cat([batch.images for batch in batches]), torch.cat([batch.labels for batch in batches]))
+
+
+def read_cifar10_held_out(split: str, reduced: bool) -> Split:
+    """The training images alone, of which a fifth stand in for the test set."""
+    whole = read_cifar10("train", reduced)
+    order = canonical_order(content_ranks(whole.images), whole.labels)
+    held = rank_in_class(whole.labels[order]) < HELD_OUT_PER_CLASS
+    return whole[order[held if split == "test" else ~held]]
 
 
 def read_cifar100(split: str, reduced: bool) -> Split:

@@ -49,6 +49,7 @@ _FULL_SIZE_SEEDS = {row: 5 if row.architecture == "tree" else 3 for row in CLAIM
 _CPU_SEEDS = {
     **{row: 3 for name in ("table6", "fig3", "table10", "fdl1", "fdl_rate") for row in EXPERIMENTS[name].rows},
     **{row: 3 if row.length else 8 for row in PRESETS["mechanism"].rows},
+    **dict.fromkeys(PRESETS["recipe"].rows, 3),
     **{row: 10 for claim in CLAIMS if claim.count == 1 for row in claim.rows},
     Row("sd_0.1"): 10,
     Row("adp_averaged"): 5,

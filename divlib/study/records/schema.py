@@ -34,6 +34,7 @@ class Content(TypedDict):
     ood: Table
     bands: NotRequired[Table]
     remeasured: NotRequired[Table]
+    channels: NotRequired[Table]
     curve: Table
     cost: dict[str, Annotated[float, Meta(ge=0)] | None]
     environment: dict[str, Any]
@@ -57,6 +58,7 @@ COLUMNS: dict[str, dict[str, Any]] = {
     "ood": {"set": str, "score": str, **_columns("ood"), "in_histogram": list[Count], "out_histogram": list[Count]},
     "bands": {"band": Count, "rms": float, "count": Count, "accuracy": Share},
     "remeasured": {"severity": Count, "count": Count, **_columns("remeasured")},
+    "channels": {"layer": str, "raised": list[float], "reliance": list[float]},
     "curve": {"epoch": Count, "weight_norm": float | None},
 }
 _TABLES = {name: TypedDict(name, {key: list[kind] for key, kind in kinds.items()}) for name, kinds in COLUMNS.items()}  # type: ignore[misc,operator,valid-type]

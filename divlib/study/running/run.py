@@ -23,7 +23,7 @@ from divlib.datasets import (
     load_unlabelled,
 )
 from divlib.datasets.splits import content_digests
-from divlib.evaluation.probes import BAND_IMAGES, by_band, remeasured
+from divlib.evaluation.probes import BAND_IMAGES, CHANNEL_IMAGES, by_band, by_channel, remeasured
 from divlib.evaluation.scores import score
 from divlib.evaluation.shifted import Shifted
 from divlib.models import Ensemble, load, save
@@ -36,6 +36,7 @@ from divlib.training.checkpoint import data_of
 from divlib.training.speed import one_thread
 
 Progress: TypeAlias = Callable[[str, int, int], object]  # the stage, the steps done, the steps
+_OURS = re.compile(r"(resnet|vgg)\d+")
 _COSTS = ["steps", "seconds", "cpu_seconds"]
 
 
@@ -84,7 +85,7 @@ def load_data(spec: Spec, trained_on: str | int | None = None) -> tuple[Dataset,
         if trained_on not in (None, fingerprint(data.train.images, data.train.labels)):
             data = load_images(source, spec.backbone, size=spec.size, reading=RELEASED)
     ood = {name: load_unlabelled(name, data.shape, subset=spec.subset) for name in names}
-    if "tinyimagenet" in ood and re.fullmatch(r"(resnet|vgg)\d+", spec.backbone):  # these take images of any size
+    if "tinyimagenet" in ood and _OURS.fullmatch(spec.backbone):  # these take images of any size
         ood["tinyimagenet64"] = load_unlabelled("tinyimagenet", (data.shape[0], 64, 64), subset=spec.subset)
     return data, ood, spec.noise_pool(data.shape)
 
@@ -142,6 +143,9 @@ def _score(spec: Spec, model: Ensemble, data: Dataset, ood: dict[str, Tensor], p
     shifted = Shifted(data.test, content_order(data.test.images), spec.shift == "sliced", official)
     tables["bands"] = by_band(model, data.test[shifted.order[:BAND_IMAGES]]) if shift else pd.DataFrame()
     tables["remeasured"] = remeasured(model, data.train.images, shifted, [5] if shift else [])
+    probed = (spec.architecture, spec.members, spec.norm) == ("deep", 1, "batch") and _OURS.fullmatch(spec.backbone)
+    if probed and spec.dataset in BUILTIN:
+        tables["channels"] = by_channel(model, data.test[shifted.order[:CHANNEL_IMAGES]])
     return {name: table.to_dict("list") for name, table in tables.items()}
 
 
