@@ -96,7 +96,7 @@ def differences(frame: pd.DataFrame, columns: Sequence[tuple[str, int]]) -> Figu
     figure = dots(frame, columns)
     for ((_, part), (metric, severity)), ax in zip(product(panels(frame), columns), figure.axes, strict=True):
         ax.axvline(0, color="black", lw=0.8, zorder=1)
-        ax.set_xlabel(f"change in {_label(metric, severity)}")
+        ax.set_xlabel(f"change in {_label(metric, severity)}".replace(", ", ",\n" if len(columns) > 2 else ", "))
         for place, (method, runs) in enumerate(part.groupby("method", sort=False)):
             _published(ax, _published_gain(runs, metric, severity), place, str(method))
     legend(figure)
@@ -241,7 +241,7 @@ def _points(ax: Axes, everything: pd.DataFrame, runs: pd.DataFrame, metric: str)
         values, (colour, marker) = runs[runs.method == method][metric], look(method)
         if method in _OFF_SCALE and len(methods) > 1:
             ax.text(
-                0.01, place, f"◂ {number(values.mean(), 2)}", transform=ax.get_yaxis_transform(), va="center", size=8
+                0.01, place, f"mean {number(values.mean(), 2)}", transform=ax.get_yaxis_transform(), va="center", size=8
             )
             continue
         ax.plot(
