@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from pandas import DataFrame, Series
+from pandas import DataFrame, Series, concat
 
 from divlib.book import verdicts
 from divlib.book.cells import Column
@@ -20,6 +20,7 @@ from divlib.book.tables import results_table, scales_table
 from divlib.display import counted, theme
 from divlib.spec import Spec
 from divlib.study.papers.experiments import get_experiment
+from divlib.study.papers.predictions import PREDICTIONS
 from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import Row
 from divlib.study.records import SHIPPED
@@ -63,12 +64,27 @@ class Chapter:
         return results_table(experiment, rows, self.sources, list(columns), table, note, anchors)
 
     def figure(
-        self, experiment: str, draw: Callable[..., Figure], *args: Any, of: str = "severity", **options: Any
+        self,
+        experiment: str,
+        draw: Callable[..., Figure],
+        *args: Any,
+        of: str = "severity",
+        only: Callable[[Row], object] | None = None,
+        **options: Any,
     ) -> Output:
-        """Draw with a function of `divlib.book.figures`, from the records' table `of`."""
-        if not (rows := self.rows(experiment)):
+        """Draw with a function of `divlib.book.figures`, from the records' table `of`, for `only` some rows."""
+        if not (rows := list(filter(only, self.rows(experiment)))):
             return prose(_NO_ROWS)
         return stacked([_figure(s, rows, of, lambda frame: draw(frame, *args, **options)) for s in self._shown(rows)])
+
+    def across_profiles(self, experiment: str, draw: Callable[..., Figure], only: Callable[[Row], object]) -> Output:
+        """One figure of all the profiles' records, for what differs between them."""
+        rows = list(filter(only, self.rows(experiment)))
+        shown = [source for source in self.sources if source.label in PROFILES and any(map(source.runs, rows))]
+        frames = [source.frame(rows, "severity").assign(source=source.label) for source in shown]
+        note = " ".join(_provenance(source, rows) + _gaps(source, rows) for source in shown)
+        with theme():
+            return picture(draw(concat(frames)) if any(map(len, frames)) else not_run(), note)
 
     def explorer(self, experiment: str) -> Output:
         rows = self.rows(experiment)
@@ -87,6 +103,14 @@ class Chapter:
         if changes := self.selection.overrides | {k: v for k, v in self.selection.axes.items() if k == "seed"}:
             note += f" These are not the fixed protocol's verdicts: {_listed(changes)}."
         return verdicts.scoreboard(judgements, note, chapter)
+
+    def predictions(self) -> Output:
+        note = (
+            "CIFAR-10 and one network, unless stated. An arm keeps the gain if it is nearer to the noise-only control "
+            "than to independent training, so its effect is measured from halfway between them. Open a line for its "
+            "seeds. H: the outcome survives Holm's correction over these predictions."
+        )
+        return verdicts.scoreboard(judge(self.sources, PREDICTIONS), note, "mechanism")
 
     def tally(self) -> Output:
         return verdicts.tally(judge(self.sources))

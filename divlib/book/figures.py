@@ -9,15 +9,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from divlib.book.style import backbone_label, field_label, look, method_label, metric_label
+from divlib.book.marks import draw_band, draw_line, draw_points
+from divlib.book.style import backbone_label, field_label, look, metric_label
 from divlib.datasets.corruptions import FAMILIES
-from divlib.display import canvas, legend, number
+from divlib.display import canvas, legend
 from divlib.study.papers.published import published
 from divlib.study.records.measures import OOD_SETS
 
 _AXES = {"split": "split level", "filters": "filters in all"}
 _SETTING = ["dataset", "architecture", "network", "split", "filters", "norm", "length", "members"]
-_OFF_SCALE = ("sd_separate",)  # so far below the rest that it would flatten them: its mean is written at the edge
 
 
 def panels(frame: pd.DataFrame, *free: str) -> list[tuple[str, pd.DataFrame]]:
@@ -55,7 +55,7 @@ def curves(
         for metric, ax in zip(metrics, row, strict=True):
             for method, runs in part.groupby("method", sort=False):
                 points = runs.groupby(x)[metric].agg(["mean", "min", "max", "size"])
-                _band(ax, str(method), points, markers=x != "epoch" or len(points) < 20, hollow=uneven)
+                draw_band(ax, str(method), points, markers=x != "epoch" or len(points) < 20, hollow=uneven)
             ax.set(
                 title=title,
                 xlabel=_AXES.get(x, x),
@@ -75,7 +75,7 @@ def curves(
 
 def gains(frame: pd.DataFrame, metrics: Sequence[str]) -> Figure:
     """Each method minus independent training against severity, paired by seed, beside the published difference."""
-    if (frame := _paired(frame, metrics)).empty:
+    if (frame := paired(frame, metrics)).empty:
         return not_run()
     figure = curves(frame, metrics)
     for ((_, part), metric), ax in zip(product(panels(frame), metrics), figure.axes, strict=True):
@@ -91,7 +91,7 @@ def gains(frame: pd.DataFrame, metrics: Sequence[str]) -> Figure:
 
 def differences(frame: pd.DataFrame, columns: Sequence[tuple[str, int]]) -> Figure:
     """`dots` of each method minus independent training, paired by seed, beside the published difference."""
-    if (frame := _paired(frame, [metric for metric, _ in columns])).empty:
+    if (frame := paired(frame, [metric for metric, _ in columns])).empty:
         return not_run()
     figure = dots(frame, columns)
     for ((_, part), (metric, severity)), ax in zip(product(panels(frame), columns), figure.axes, strict=True):
@@ -110,7 +110,7 @@ def dots(frame: pd.DataFrame, columns: Sequence[tuple[str, int]]) -> Figure:
     figure, axes = canvas(len(parts), len(columns), float(np.mean(heights)), sharey="row", height_ratios=heights)
     for (title, part), row in zip(parts, axes, strict=True):
         for (metric, severity), ax in zip(columns, row, strict=True):
-            _points(ax, part, part[part.severity == severity], metric)
+            draw_points(ax, part, part[part.severity == severity], metric)
             ax.set(title=title, xlabel=_label(metric, severity))
     return figure
 
@@ -124,7 +124,7 @@ def families(frame: pd.DataFrame, severity: int = 5) -> Figure:
         runs = part.assign(right=part.accuracy * part["count"]).groupby(["family", "method", "seed"], sort=False)
         means = (runs.right.sum() / runs["count"].sum()).rename("accuracy").reset_index()
         for family, ax in zip(names, row, strict=True):
-            _points(ax, part, means[means.family == family], "accuracy")
+            draw_points(ax, part, means[means.family == family], "accuracy")
             ax.set(title=family, xlabel="accuracy")
             ax.locator_params("x", nbins=2)
         row[0].set_ylabel(title)
@@ -144,7 +144,7 @@ def reliability(frame: pd.DataFrame, fewest: int = 20) -> Figure:
                     np.array(runs[f"bin_{k}{suffix}"].tolist()) for k in ("count", "confidence", "accuracy")
                 )
                 kept = count.sum(0) >= fewest
-                _line(ax, str(method), *((count * v).sum(0)[kept] / count.sum(0)[kept] for v in values))
+                draw_line(ax, str(method), *((count * v).sum(0)[kept] / count.sum(0)[kept] for v in values))
             ax.set(title=f"{title}\n{view}", xlabel="confidence")
         row[0].set_ylabel("accuracy")
     legend(figure)
@@ -162,10 +162,12 @@ def detection(frame: pd.DataFrame) -> Figure:
             shares = [np.array(runs[key].tolist(), dtype=float) for key in ("in_histogram", "out_histogram")]
             shares = [counts / counts.sum(1, keepdims=True) for counts in shares]
             for ax, share in zip((known, unknown), shares, strict=True):
-                _line(ax, str(method), np.arange(20) / 20 + 0.025, share.mean(0).reshape(20, -1).sum(1), markers=False)
+                draw_line(
+                    ax, str(method), np.arange(20) / 20 + 0.025, share.mean(0).reshape(20, -1).sum(1), markers=False
+                )
             tpr, fpr = (np.pad(share[:, ::-1].cumsum(1), ((0, 0), (1, 0))) for share in shares)
             roc.plot(fpr.T, tpr.T, color=look(str(method))[0], lw=0.5, alpha=0.35)
-            _line(roc, str(method), fpr.mean(0), tpr.mean(0), markers=False)
+            draw_line(roc, str(method), fpr.mean(0), tpr.mean(0), markers=False)
         known.set(title=f"{title}\ntest images", xlabel="confidence", ylabel="share of images")
         unknown.set(title=OOD_SETS[name], xlabel="confidence")
         roc.set(title="ROC curve", xlabel="false positive rate", ylabel="true positive rate")
@@ -180,7 +182,8 @@ def not_run() -> Figure:
     return figure
 
 
-def _paired(frame: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+def paired(frame: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+    """Each method's metrics minus those of independent training with the same setting and seed."""
     keys, metrics, independent = [*_SETTING, "seed", "severity"], list(set(metrics)), frame.method == "none"
     both = frame[~independent].merge(frame.loc[independent, keys + metrics], on=keys, suffixes=("", "_none"))
     both = both.assign(**{metric: both[metric] - both[f"{metric}_none"] for metric in metrics})
@@ -200,54 +203,5 @@ def _published(ax: Axes, x: float, y: float, method: str) -> None:
         ax.plot([], [], "d", color="white", mec="black", ms=6, label="published")
 
 
-def _line(ax: Axes, method: str, x: object, y: object, markers: bool = True) -> None:
-    colour, marker = look(method)
-    style = "--" if marker == "*" else "-"
-    ax.plot(
-        np.array(x),
-        np.array(y),
-        style,
-        color=colour,
-        marker=marker * markers,
-        ms=4,
-        label=method_label(method),
-        gid=method,
-    )
-
-
-def _band(ax: Axes, method: str, points: pd.DataFrame, markers: bool, hollow: bool) -> None:
-    """A line through the seeds' means, on their range. With `hollow`, a point of one seed has an open marker, and
-    only dots lead to it."""
-    (colour, marker), x = look(method), points.index
-    _line(ax, method, x, points["mean"], markers)
-    if hollow:
-        ax.lines[-1].set(linestyle=":", linewidth=0.8)
-        ax.plot(points["mean"].where(points["size"] > 1), color=colour)
-    if len(points) > 1 and points["size"].min() > 1:
-        ax.fill_between(x, points["min"], points["max"], color=colour, alpha=0.18, lw=0)
-    else:  # a band that narrowed to a single seed would make it look certain
-        ax.vlines(x, points["min"], points["max"], color=colour, lw=6, alpha=0.18)
-    if hollow and markers:
-        ax.plot(points["mean"][points["size"] == 1], marker, color=colour, mfc="white", mew=0.8, ms=4)
-
-
 def _label(metric: str, severity: int | None) -> str:
     return metric_label(metric) + ("" if severity is None else f", severity {severity}" if severity else ", clean")
-
-
-def _points(ax: Axes, everything: pd.DataFrame, runs: pd.DataFrame, metric: str) -> None:
-    methods = list(dict.fromkeys(everything.method))
-    for place, method in enumerate(methods):
-        values, (colour, marker) = runs[runs.method == method][metric], look(method)
-        if method in _OFF_SCALE and len(methods) > 1:
-            ax.text(
-                0.01, place, f"mean {number(values.mean(), 2)}", transform=ax.get_yaxis_transform(), va="center", size=8
-            )
-            continue
-        ax.plot(
-            values, [place] * len(values), marker, color=colour, ms=9 if marker == "*" else 5, alpha=0.75, gid=method
-        )
-        ax.plot(values.mean(), place, "|", color="black", ms=13, zorder=1.8)
-    ax.set_yticks(range(len(methods)), map(method_label, methods))
-    ax.set_ylim(len(methods) - 0.5, -0.5)
-    ax.locator_params("x", nbins=4)

@@ -13,7 +13,7 @@ from divlib.study.papers.rows import NETWORKS
 from divlib.study.records.measures import QUANTITIES
 
 _PARENTS = ("none", "sd", "adp", "nc", "chi2", "weight_cos", "noise_only", "fdl", "fdl_control")
-LOOKS = dict(zip(_PARENTS, PALETTE, strict=True))
+LOOKS = dict(zip(_PARENTS, PALETTE, strict=True)) | {"gaussian": ("#6A3D9A", "p"), "augmix": ("#8C510A", "<")}
 _OWN_COLOURS = ("#332288", "#117733", "#AA4499", "#999933", "#661100", "#EE3377")  # Paul Tol's
 
 

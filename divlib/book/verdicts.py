@@ -20,6 +20,7 @@ from divlib.study.records.judgements import Judgement
 from divlib.study.records.results import Results
 
 _LIMITS = [step * 10.0**power for power in range(-3, 4) for step in (1, 2, 3, 5, 8)]
+_OUTCOMES = {"supported": "held", "contradicted": "failed"}  # of a prediction
 
 
 def anchor(experiment: str, metric: str, severity: int | None) -> str:
@@ -52,7 +53,7 @@ def summary(one: Judgement) -> dict[str, str]:
         "ours": described(one.effect, digits(claim)),
         "profile": one.profile or "–",
         "pairs": seeds(one.effect),
-        "verdict": one.verdict,
+        "verdict": _OUTCOMES.get(one.verdict, one.verdict) if claim.predicted else one.verdict,
         "holds published": inside,
         "survives Holm": ("yes" if one.survives_holm else "no") if decided else "–",
     }
@@ -66,7 +67,8 @@ def panels(judgements: Sequence[Judgement]) -> list[tuple[str, float, list[Judge
         what = measure.quantity.label.partition(" at ")[0]
         where = " on MNIST" * (one.claim.rows[0].dataset == "mnist") or " at severity 5" * bool(one.claim.severity)
         title = f"{'clean ' * (what == 'accuracy' and not where)}{what}{where}"
-        grouped.setdefault(f"{'Our' if one.claim.ours else 'Their'} claims on {title}", []).append(one)
+        whose = "Predictions" if one.claim.predicted else "Our claims" if one.claim.ours else "Their claims"
+        grouped.setdefault(f"{whose} on {title}", []).append(one)
     return [(title, _reach(group), group) for title, group in grouped.items()]
 
 
@@ -78,7 +80,7 @@ def scoreboard(judgements: Sequence[Judgement], note: str, chapter: str | None) 
         page = "" if chapter else f"chapters/{claim.chapter}.html"
         links = {"table": f"{page}#{anchor(claim.experiment, claim.metric, claim.severity)}"}
         links["figure"] = f"{page}#{slug('figure', claim.chapter)}"
-        later = one.effects.get("cpu", Effect()).from_seed(claim.seen)
+        later = one.effects.get("cpu", Effect()).from_seed(claim.seen) if claim.seen else Effect()
         return {"judged": one, "words": summary(one), "digits": digits(claim), "links": links, "later": later}
 
     shown = pd.DataFrame(map(summary, judgements))
@@ -93,6 +95,7 @@ def scoreboard(judgements: Sequence[Judgement], note: str, chapter: str | None) 
     html = TEMPLATES.get_template("scoreboard.html").render(
         panels=[(title, reach, list(map(line, group))) for title, reach, group in panels(judgements)],
         sources=list(dict.fromkeys(label for one in judgements for label in one.effects)),
+        published=any(one.published is not None for one in judgements),
         note=note,
         downloads=files,
         number=number,

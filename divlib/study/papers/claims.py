@@ -14,6 +14,7 @@ class Claim:
         experiment: the one whose table holds these rows.
         published_as: the printed metric, where we measure another that may be what it means.
         seen: how many `cpu` seeds had been looked at before their number was fixed.
+        predicted: whether it follows from a hypothesis of ours, and so holds or fails.
     """
 
     chapter: str
@@ -28,6 +29,7 @@ class Claim:
     published_as: str | None = None
     seen: int = 5
     ours: bool = False
+    predicted: bool = False
 
     @property
     def rows(self) -> tuple[Row, ...]:

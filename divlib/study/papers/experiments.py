@@ -122,10 +122,11 @@ _ARMS = (
     *("noise_detached", "noise_first_layer", "noise_first_stage", "none_2x", "gaussian", "augmix", "augmix_noise"),
 )
 _LONGER = sum((grid(["none", "noise_only"], ["deep"], members=[1], length=times) for times in (2, 4, 8)), ())
-_MECHANISM = grid(_ARMS, ["deep"], members=[1]) + grid(["none", "sd"], norm="group") + grid(["sd_untracked"]) + _LONGER
+_BATCH_NORM = grid(["none", "noise_only", "sd_untracked"])
+_MECHANISM = grid(_ARMS, ["deep"], members=[1]) + grid(["none", "sd"], norm="group") + _BATCH_NORM + _LONGER
 _CHEAP = ("noise_8", "noise_16", "noise_32", "noise_first_layer", "noise_first_stage")
 _RECIPES = grid(["none", "noise_only", *_CHEAP, "gaussian"], ["deep"], ["cifar10_held_out"], [1])
-# No chapter shows these, so they run only when named. The supplement gives settings for ImageNet, but no results.
+# These run only when named. The supplement gives settings for ImageNet, but no results.
 PRESETS = {
     "mechanism": Experiment("why noise in the batch helps", _MECHANISM),
     "recipe": Experiment("the cheapest noise that keeps the gain, on held-out training images", _RECIPES),

@@ -7,7 +7,7 @@ from divlib.study.papers.claims import Claim
 from divlib.study.papers.rows import Row
 
 single = partial(Row, architecture="deep", members=1)
-_predicted = partial(Claim, "mechanism", "mechanism", ours=True, seen=0)
+_predicted = partial(Claim, "mechanism", "mechanism", ours=True, predicted=True, seen=0)
 
 
 def _gains(text: str, length: int | None = None) -> Claim:

@@ -39,9 +39,9 @@ class Judgement:
         return low <= published <= high if published is not None and self.effect.enough else None
 
 
-def judge(sources: Sequence[Results]) -> list[Judgement]:
+def judge(sources: Sequence[Results], claims: Sequence[Claim] = CLAIMS) -> list[Judgement]:
     judgements = []
-    for claim in CLAIMS:
+    for claim in claims:
         effects = {source.label: effect_of(claim, source.runs) for source in sources}
         judgements.append(Judgement(claim, {label: one for label, one in effects.items() if one.pairs or one.diverged}))
     for one, survives in zip(judgements, holm([x.effect.p_value(x.claim.expect) for x in judgements]), strict=True):

@@ -77,7 +77,12 @@ def _as_run(row: Row, record: Record) -> dict[str, Any]:
     """A row's fields, naming the data and the network that the profile put in place of the paper's."""
     spec = record.content["spec"]
     comparable = row if spec["dataset"] == row.dataset else None  # with the published one
-    return asdict(row) | {"dataset": spec["dataset"], "backbone": spec["backbone"], "row": comparable}
+    cost = {
+        "epochs": spec["epochs"],
+        "setup": record.setup,
+        "training_cpu_seconds": record.value("training_cpu_seconds"),
+    }
+    return asdict(row) | {"dataset": spec["dataset"], "backbone": spec["backbone"], "row": comparable} | cost
 
 
 def sources(selection: Selection, root: Path, fresh: bool) -> Iterator[Results]:

@@ -1,0 +1,89 @@
+"""Figures of what training beside noise does to a network, and what it costs. They take frames, as `figures` does."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy.stats import spearmanr
+
+from divlib.book.figures import not_run, paired
+from divlib.book.marks import draw_band
+from divlib.book.style import backbone_label, look, method_label
+from divlib.display import PALETTE, canvas, counted, legend
+from divlib.evaluation.probes import BANDS
+from divlib.study.records.measures import GROUPS
+
+_SPREAD = ["mean", "min", "max", "size"]
+
+
+def bands(frame: pd.DataFrame) -> Figure:
+    """Accuracy under noise in each band of spatial frequency, at each strength."""
+    strengths = frame.assign(frequency=(frame.band - 0.5) / (2 * BANDS)).groupby("rms")
+    figure, (axes,) = canvas(1, len(strengths), sharey=True)
+    for (rms, part), ax in zip(strengths, axes, strict=True):
+        for method, runs in part.groupby("method", sort=False):
+            draw_band(ax, str(method), runs.groupby("frequency").accuracy.agg(_SPREAD))
+        ax.set(title=f"noise of RMS {rms:g}", xlabel="cycles a pixel, from coarse to fine")
+    axes[0].set_ylabel("accuracy")
+    legend(figure)
+    return figure
+
+
+def channels(frame: pd.DataFrame) -> Figure:
+    """For each batch norm: how far noise raises its channels' variance, and whether those are the ones relied on."""
+    layers = list(dict.fromkeys(frame.layer))
+    frame = frame.assign(place=frame.layer.map(layers.index), median=frame.raised.map(np.median))
+    frame["correlation"] = [spearmanr(*pair).statistic for pair in zip(frame.raised, frame.reliance, strict=True)]
+    figure, ((variance, reliance),) = canvas(1, 2, 2.9)
+    for shift, (method, runs) in enumerate(frame.groupby("method", sort=False)):
+        each = runs.explode("raised")
+        variance.plot(each.place + 0.24 * shift - 0.12, each.raised, ".", color=look(str(method))[0], ms=3, alpha=0.3)
+        draw_band(variance, str(method), runs.groupby("place")["median"].agg(_SPREAD))
+        draw_band(reliance, str(method), runs.groupby("place").correlation.agg(_SPREAD))
+    variance.set(title="each channel, and the median", ylabel="variance with noise / without", yscale="log")
+    variance.set_yticks([0.5, 1, 2, 4], ["½", "1", "2", "4"])
+    variance.minorticks_off()
+    reliance.set(title="are the raised channels relied on?", ylabel="rank correlation", ylim=(-1, 1))
+    for ax, level in ((variance, 1), (reliance, 0)):
+        ax.axhline(level, color="black", lw=0.8, zorder=1)
+        ax.set_xticks(range(len(layers)), layers, rotation=40, ha="right")
+    legend(figure)
+    return figure
+
+
+def lengths(frame: pd.DataFrame) -> Figure:
+    """The gain at severity 5 against the epochs, for each network and number of members."""
+    frame = pd.concat(paired(part, ["accuracy"]) for _, part in frame[frame.severity == 5].groupby("source"))
+    if frame.empty:
+        return not_run()
+    figure, ((ax,),) = canvas(1, 1)
+    networks = frame.groupby(["backbone", "members"], sort=False)
+    for ((backbone, members), runs), (colour, marker) in zip(networks, PALETTE, strict=False):
+        label = f"{backbone_label(str(backbone))}, {counted(members, 'member')}"
+        ax.plot(runs.epochs, runs.accuracy, marker, color=colour, ms=3, alpha=0.4)
+        ax.plot(runs.groupby("epochs").accuracy.mean(), marker=marker, color=colour, ms=7, label=label, gid=label)
+    ax.axhline(0, color="black", lw=0.8, zorder=1)
+    ax.set(xlabel="epochs", ylabel="change in accuracy, severity 5", xscale="log")
+    ax.set_xticks(ticks := sorted(set(frame.epochs)), map(str, ticks))
+    ax.minorticks_off()
+    legend(figure)
+    return figure
+
+
+def costs(frame: pd.DataFrame) -> Figure:
+    """Accuracy at severity 5 against training time, over that of independent training on the same setup."""
+    independent = frame[frame.method == "none"].groupby("setup").training_cpu_seconds.median()
+    frame = frame[frame.severity == 5].assign(cost=lambda f: f.training_cpu_seconds / f.setup.map(independent))
+    views = {
+        "all 19 corruptions": frame,
+        "the 15 that are not noise": frame[frame.corruption.isin(GROUPS["not_noise"])],
+    }
+    figure, (axes,) = canvas(1, len(views), 3.0, sharey=True)
+    for (title, part), ax in zip(views.items(), axes, strict=True):
+        for (method, runs), marker in zip(part.groupby("method", sort=False), "osD^v<>pPXhd", strict=False):
+            point = runs.cost.median(), np.average(runs.accuracy, weights=runs["count"])
+            style = {"color": look(str(method))[0], "mec": "black", "mew": 0.5, "ms": 7}
+            ax.plot(*point, marker, **style, label=method_label(str(method)), gid=method)
+        ax.set(title=title, xlabel="CPU time of training, over independent")
+    axes[0].set_ylabel("accuracy, severity 5")
+    legend(figure)
+    return figure
