@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable
 from contextlib import ExitStack
 from itertools import product
+from typing import Any
 
 import pandas as pd
 import torch
@@ -63,7 +64,7 @@ def by_channel(model: Ensemble, test: Split) -> pd.DataFrame:
     """
     model, images = copy.deepcopy(model).eval(), test.images.to(model.device) / 255
     noise = torch.rand(images.shape, generator=stream("channels")).to(model.device)
-    given: dict[nn.Module, Tensor] = {}
+    given: dict[Any, Tensor] = {}
     with ExitStack() as hooks:
         for norm in batch_norms(model):
             hooks.enter_context(norm.register_forward_pre_hook(lambda norm, inputs: given.update({norm: inputs[0]})))

@@ -144,8 +144,8 @@ def _score(spec: Spec, model: Ensemble, data: Dataset, ood: dict[str, Tensor], p
     tables["bands"] = by_band(model, data.test[shifted.order[:BAND_IMAGES]]) if shift else pd.DataFrame()
     tables["remeasured"] = remeasured(model, data.train.images, shifted, [5] if shift else [])
     probed = (spec.architecture, spec.members, spec.norm) == ("deep", 1, "batch") and _OURS.fullmatch(spec.backbone)
-    if probed and spec.dataset in BUILTIN:
-        tables["channels"] = by_channel(model, data.test[shifted.order[:CHANNEL_IMAGES]])
+    sample = data.test[shifted.order[:CHANNEL_IMAGES]]
+    tables["channels"] = by_channel(model, sample) if probed and spec.dataset in BUILTIN else pd.DataFrame()
     return {name: table.to_dict("list") for name, table in tables.items()}
 
 
