@@ -28,10 +28,11 @@ def panels(frame: pd.DataFrame, *free: str) -> list[tuple[str, pd.DataFrame]]:
         first = part.iloc[0]
         named = [key for key in keys if key in frame.attrs["varied"] and key != "network" and pd.notna(first[key])]
         labels = {key: field_label(key, first[key]) for key in named}
-        fdl = first.architecture == "fdl"
-        labels["architecture"] = (
-            backbone_label(first.backbone) if fdl else field_label("architecture", first.architecture)
-        )
+        if first.architecture == "fdl":
+            labels["architecture"] = backbone_label(first.backbone)
+        else:
+            alone = (part.members == 1).all()
+            labels["architecture"] = "one network" if alone else field_label("architecture", first.architecture)
         titled.append((", ".join(labels[key] for key in keys if key in labels), part))
     return titled
 

@@ -59,8 +59,12 @@ def lengths(frame: pd.DataFrame) -> Figure:
     networks = frame.groupby(["backbone", "members"], sort=False)
     for ((backbone, members), runs), (colour, marker) in zip(networks, PALETTE, strict=False):
         label = f"{backbone_label(str(backbone))}, {counted(members, 'member')}"
-        ax.plot(runs.epochs, runs.accuracy, marker, color=colour, ms=3, alpha=0.4)
-        ax.plot(runs.groupby("epochs").accuracy.mean(), marker=marker, color=colour, ms=7, label=label, gid=label)
+        points = runs.groupby("epochs").accuracy.agg(_SPREAD)
+        ax.vlines(points.index, points["min"], points["max"], color=colour, lw=6, alpha=0.18)
+        ax.plot(points["mean"], ":", marker=marker, color=colour, ms=7, label=label, gid=label)
+        ax.plot(points["mean"][points["size"] == 1], marker, color=colour, mfc="white", ms=7)
+    ax.plot([], [], color="black", lw=6, alpha=0.18, label="range of seeds")
+    ax.plot([], [], "o", color="black", mfc="white", label="one seed")
     ax.axhline(0, color="black", lw=0.8, zorder=1)
     ax.set(xlabel="epochs", ylabel="change in accuracy, severity 5", xscale="log")
     ax.set_xticks(ticks := sorted(set(frame.epochs)), map(str, ticks))
@@ -82,8 +86,10 @@ def costs(frame: pd.DataFrame) -> Figure:
         for (method, runs), marker in zip(part.groupby("method", sort=False), "osD^v<>pPXhd", strict=False):
             point = runs.cost.median(), np.average(runs.accuracy, weights=runs["count"])
             style = {"color": look(str(method))[0], "mec": "black", "mew": 0.5, "ms": 7}
+            ax.hlines(point[1], runs.cost.min(), runs.cost.max(), color=look(str(method))[0], lw=6, alpha=0.18)
             ax.plot(*point, marker, **style, label=method_label(str(method)), gid=method)
         ax.set(title=title, xlabel="CPU time of training, over independent")
     axes[0].set_ylabel("accuracy, severity 5")
+    axes[-1].plot([], [], color="black", lw=6, alpha=0.18, label="range of times")
     legend(figure)
     return figure
