@@ -18,7 +18,10 @@ from divlib.book import figures
 from divlib.book.chapter import Chapter
 from divlib.book.downloads import latex
 from divlib.book.style import method_label
+from divlib.display import canvas, legend
 from divlib.study.papers.rows import Row
+from divlib.study.papers.selection import Selection
+from divlib.study.records import SHIPPED
 
 FROZEN = Path(__file__).parent / "references/frozen"
 
@@ -36,7 +39,7 @@ def test_a_table_holds_the_records_means_beside_the_published_value():
 def test_a_users_rerun_stands_beside_the_shipped_one_but_a_copy_does_not(tmp_path):
     def shown():
         lines = Chapter({"records": str(tmp_path / "runs")}).table("fig5", [("accuracy", 0)]).text.splitlines()
-        return [line.split("|")[2] for line in lines[1:4]]
+        return [line.split("|")[2] for line in lines[1:] if "|overnight|" not in line][:3]
 
     shutil.copytree(FROZEN, tmp_path / "runs")
     assert shown() == ["cpu", "published", "cpu"]
@@ -69,6 +72,24 @@ def test_a_figure_shows_each_profile_that_has_records_on_its_own_axes():
     (text, alone), (both_text, both) = draw("cpu"), draw("gpu")
     assert both_text.startswith("gpu profile") and both_text.endswith(text)
     assert both.height > alone.height and both.tobytes().endswith(alone.tobytes())
+
+
+def test_another_profile_without_a_pair_to_compare_is_left_out_of_a_figure(tmp_path):
+    shutil.copytree(FROZEN, tmp_path / "runs")
+    (tmp_path / "runs/overnight").mkdir()
+    shutil.copy(SHIPPED / f"overnight/{Selection('overnight').spec(Row()).id}.json", tmp_path / "runs/overnight")
+    chapter = Chapter({"records": str(tmp_path / "runs"), "fresh": True})
+    assert "overnight profile" in chapter.figure("fig5", figures.dots, [("accuracy", 5)]).text
+    assert "overnight profile" not in chapter.figure("fig5", figures.differences, [("accuracy", 5)]).text
+
+
+def test_a_legend_of_long_names_stays_inside_the_figure():
+    figure, ((ax,),) = canvas(1, 1)
+    for index in range(6):
+        ax.plot([], [], label=f"independent, twice the epochs {index}")
+    legend(figure)
+    (box,) = figure.legends
+    assert len(box.texts) == 6 and box.get_window_extent().width <= figure.bbox.width
 
 
 def test_one_of_a_thing_is_singular():

@@ -75,7 +75,10 @@ class Chapter:
         """Draw with a function of `divlib.book.figures`, from the records' table `of`, for `only` some rows."""
         if not (rows := list(filter(only, self.rows(experiment)))):
             return prose(_NO_ROWS)
-        return stacked([_figure(s, rows, of, lambda frame: draw(frame, *args, **options)) for s in self._shown(rows)])
+        with theme():
+            drawn = [_figure(s, rows, of, lambda frame: draw(frame, *args, **options)) for s in self._shown(rows)]
+        # Another profile may have runs of these rows, and yet no pair to compare.
+        return stacked([picture(*one) for one in drawn[:1] + [one for one in drawn[1:] if one[0].axes[0].axison]])
 
     def across_profiles(self, experiment: str, draw: Callable[..., Figure], only: Callable[[Row], object]) -> Output:
         """One figure of all the profiles' records, for what differs between them."""
@@ -136,6 +139,10 @@ class Chapter:
         runs = self._runs(at)(Row(row) if isinstance(row, str) else row).values()
         return Number(Series([record.value(metric, severity) for record in runs], dtype=float).mean())
 
+    def frame(self, row: Row, table: str, at: str = "cpu") -> DataFrame:
+        """One of the records' tables, stacked over the row's seeds."""
+        return next((source.frame([row], table) for source in self.sources if source.label == at), DataFrame())
+
     def say(self, *statements: Statement) -> Output:
         """A paragraph of texts, and of pairs (text, check). On the shipped records a failed check is an error."""
         ours = {path.name for source in self.sources for path in source.store.folder.glob("*.json")}
@@ -156,14 +163,13 @@ class Chapter:
         return [source for source in self.sources if source in found or (source is self.main and expected)]
 
 
-def _figure(source: Results, rows: list[Row], table: str, draw: Callable[[DataFrame], Figure]) -> Output:
+def _figure(source: Results, rows: list[Row], table: str, draw: Callable[[DataFrame], Figure]) -> tuple[Figure, str]:
     frame = source.frame(rows, table)
-    with theme():
-        if "method" not in frame or frame.empty:
-            return picture(not_run(), _provenance(source, rows) + _gaps(source, rows))
-        seeds = frame.groupby(list(asdict(Row())), dropna=False).seed.nunique()
-        count = f" Seeds for each method: {' to '.join(map(str, sorted({seeds.min(), seeds.max()})))}."
-        return picture(draw(frame), _provenance(source, rows) + count + _gaps(source, rows))
+    if "method" not in frame or frame.empty:
+        return not_run(), _provenance(source, rows) + _gaps(source, rows)
+    seeds = frame.groupby(list(asdict(Row())), dropna=False).seed.nunique()
+    count = f" Seeds for each method: {' to '.join(map(str, sorted({seeds.min(), seeds.max()})))}."
+    return draw(frame), _provenance(source, rows) + count + _gaps(source, rows)
 
 
 def _provenance(source: Results, rows: list[Row]) -> str:

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
 from divlib.book.figures import not_run, paired
+from divlib.book.findings import Number
 from divlib.book.marks import draw_band
 from divlib.book.style import backbone_label, look, method_label
 from divlib.display import PALETTE, canvas, counted, legend
@@ -31,8 +32,7 @@ def bands(frame: pd.DataFrame) -> Figure:
 def channels(frame: pd.DataFrame) -> Figure:
     """For each batch norm: how far noise raises its channels' variance, and whether those are the ones relied on."""
     layers = list(dict.fromkeys(frame.layer))
-    frame = frame.assign(place=frame.layer.map(layers.index), median=frame.raised.map(np.median))
-    frame["correlation"] = [spearmanr(*pair).statistic for pair in zip(frame.raised, frame.reliance, strict=True)]
+    frame = _by_layer(frame).assign(place=frame.layer.map(layers.index))
     figure, ((variance, reliance),) = canvas(1, 2, 2.9)
     for shift, (method, runs) in enumerate(frame.groupby("method", sort=False)):
         each = runs.explode("raised")
@@ -48,6 +48,19 @@ def channels(frame: pd.DataFrame) -> Figure:
         ax.set_xticks(range(len(layers)), layers, rotation=40, ha="right")
     legend(figure)
     return figure
+
+
+def channel_summary(frame: pd.DataFrame) -> tuple[Number, Number, Number]:
+    """Over the seeds: the median rise in variance at the first batch norm and at the last, and the mean correlation."""
+    if frame.empty:
+        return Number("nan"), Number("nan"), Number("nan")
+    layers = _by_layer(frame).groupby("layer", sort=False)[["median", "correlation"]].mean()
+    return Number(layers["median"].iloc[0]), Number(layers["median"].iloc[-1]), Number(layers.correlation.mean())
+
+
+def _by_layer(frame: pd.DataFrame) -> pd.DataFrame:
+    correlations = [spearmanr(*pair).statistic for pair in zip(frame.raised, frame.reliance, strict=True)]
+    return frame.assign(median=frame.raised.map(np.median), correlation=correlations)
 
 
 def lengths(frame: pd.DataFrame) -> Figure:

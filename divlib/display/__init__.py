@@ -46,9 +46,11 @@ def canvas(rows: int, columns: int, height: float = 2.3, **shared: Any) -> tuple
 
 def legend(figure: Figure) -> None:
     entries = {label: line for ax in figure.axes for line, label in zip(*ax.get_legend_handles_labels(), strict=True)}
-    figure.legends.clear()
-    if entries:
-        figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=min(len(entries), 4))
+    for columns in range(min(len(entries), 4), 0, -1):
+        figure.legends.clear()
+        box = figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
+        if box.get_window_extent().width <= figure.bbox.width:
+            break
 
 
 def png(figure: Figure) -> bytes:

@@ -12,6 +12,7 @@ import numpy as np
 from divlib._names import check_name
 from divlib.datasets import BUILTIN
 from divlib.datasets.corruptions import FAMILIES
+from divlib.evaluation.probes import BANDS
 
 Columns = Mapping[str, Any]
 OOD_SCORES = ("confidence", "entropy", "mutual_information")
@@ -51,6 +52,8 @@ QUANTITIES = {
     "disagreement": Quantity("disagreement", most=1),
     "member_accuracy": Quantity("members' accuracy", most=1),
     "remeasured_accuracy": Quantity("accuracy with new statistics", "remeasured", 1, "accuracy"),
+    "coarse_accuracy": Quantity("accuracy under coarse noise", "bands", 1, "accuracy"),
+    "fine_accuracy": Quantity("accuracy under fine noise", "bands", 1, "accuracy"),
     "auroc": Quantity("AUROC", "ood", 1),
     "fpr95": Quantity("FPR at 95% TPR", "ood", 1),
     "weight_norm": Quantity("weight norm", "curve"),
@@ -127,6 +130,11 @@ def _in_group(measure: Measure, columns: Columns, values: list[float], severity:
     return float(np.average(values, weights=chosen * columns["count"])) if chosen.any() else None
 
 
+def _in_bands(measure: Measure, columns: Columns, values: list[float], severity: int) -> float | None:
+    chosen = np.greater(columns["band"], BANDS / 2) == (measure.name == "fine_accuracy")
+    return float(np.average(values, weights=chosen)) if chosen.any() else None
+
+
 def _against_set(measure: Measure, columns: Columns, values: list[float], severity: int) -> float | None:
     found = dict(zip(zip(columns["score"], columns["set"], strict=True), values, strict=True))
     return found.get((measure.score or OOD_SCORES[0], measure.set or columns["set"][0]))
@@ -136,6 +144,7 @@ _READERS: dict[str, Callable[[Measure, Columns, Any, int], float | None]] = {
     "severity": _at_severity,
     "remeasured": _at_severity,
     "corruptions": _in_group,
+    "bands": _in_bands,
     "ood": _against_set,
     "curve": lambda measure, columns, values, severity: values[-1],
     "cost": lambda measure, columns, value, severity: value,

@@ -1,0 +1,53 @@
+"""The numbers and figures behind the chapter on why noise helps."""
+
+import math
+
+import pandas as pd
+import pytest
+
+from divlib.book import mechanism
+from divlib.study.papers.experiments import PRESETS
+from divlib.study.papers.predictions import PREDICTIONS, single
+from divlib.study.records import Record
+from divlib.study.records.effects import effect_of
+
+
+def test_every_prediction_can_be_judged_from_the_mechanisms_runs():
+    assert {row for one in PREDICTIONS for row in one.rows} <= set(PRESETS["mechanism"].rows)
+
+
+@pytest.mark.parametrize(("accuracy", "verdict"), [(0.53, "supported"), (0.51, "contradicted")])
+def test_an_arm_keeps_the_gain_if_it_has_more_than_half(accuracy, verdict):
+    means = {single("none"): 0.5, single("noise_only"): 0.54, single("noise_high_pass"): accuracy}
+
+    def runs(row):
+        scores = [{"severity": [5], "accuracy": [means[row] + seed / 10]} for seed in range(3)]
+        return {seed: Record({"id": "", "status": "finished", "severity": one}) for seed, one in enumerate(scores)}
+
+    (prediction,) = (one for one in PREDICTIONS if one.text.startswith("High-pass"))
+    effect = effect_of(prediction, runs)
+    assert effect.mean == pytest.approx(accuracy - 0.52) and effect.verdict(prediction.expect) == verdict
+
+
+def test_the_fine_bands_are_those_above_a_quarter_of_a_cycle():
+    record = Record({"bands": {"band": [1, 4, 4, 5, 8], "accuracy": [0.9, 0.8, 0.7, 0.2, 0.4]}})
+    assert (record.value("coarse_accuracy"), record.value("fine_accuracy")) == pytest.approx((0.8, 0.3))
+
+
+def test_channels_are_summed_up_in_the_order_of_the_layers():
+    lines = [("stem", [1, 2, 9], [1, 2, 3]), ("end", [0.5, 0.6, 0.7], [3, 2, 1]), ("stem", [3, 4, 5], [1, 2, 3])]
+    frame = pd.DataFrame(lines, columns=["layer", "raised", "reliance"])
+    assert mechanism.channel_summary(frame) == pytest.approx((3, 0.6, 0))
+    assert all(map(math.isnan, mechanism.channel_summary(pd.DataFrame())))
+
+
+def test_a_cost_is_relative_to_independent_training_on_the_same_setup():
+    lines = [("none", "a", 10), ("none", "b", 30), ("noise_only", "a", 20), ("noise_only", "b", 60)]
+    frame = pd.DataFrame(lines, columns=["method", "setup", "training_cpu_seconds"]).assign(severity=5, count=1)
+    frame = pd.concat(
+        [frame.assign(corruption="fog", accuracy=0.4), frame.assign(corruption="shot_noise", accuracy=0.6)]
+    )
+    points = [
+        line.get_xydata() for ax in mechanism.costs(frame).axes for line in ax.lines if line.get_gid() == "noise_only"
+    ]
+    assert [point.tolist() for (point,) in points] == [[2, 0.5], [2, 0.4]]
