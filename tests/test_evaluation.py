@@ -27,7 +27,7 @@ def test_scores_equal_those_of_the_plain_model_with_a_last_partial_batch(model, 
         model(test.images / 255).softmax(-1),
     )
     assert row["count"] == sum(row.bin_count) == 101
-    assert row.nll == pytest.approx(log_loss(test.labels, probs), abs=1e-5)
+    assert row.nll == pytest.approx(log_loss(test.labels, probs.numpy()), abs=1e-5)
     assert row.member_accuracy == [metrics.accuracy(p, test.labels) for p in members]
     assert row.jsd == pytest.approx(metrics.jsd(members), abs=1e-5)
     assert row.oracle_nll == pytest.approx(metrics.oracle_nll(members, test.labels), abs=1e-5)

@@ -39,7 +39,7 @@ def test_a_table_holds_the_records_means_beside_the_published_value():
 def test_a_users_rerun_stands_beside_the_shipped_one_but_a_copy_does_not(tmp_path):
     def shown():
         lines = Chapter({"records": str(tmp_path / "runs")}).table("fig5", [("accuracy", 0)]).text.splitlines()
-        return [line.split("|")[2] for line in lines[1:] if "|overnight|" not in line][:3]
+        return [line.split("|")[2] for line in lines[1:-1] if "|overnight|" not in line][:3]
 
     shutil.copytree(FROZEN, tmp_path / "runs")
     assert shown() == ["cpu", "published", "cpu"]

@@ -40,7 +40,7 @@ class Gain(Number):
         self.unclear = bool(effect.pairs) and not (self.positive or self.negative)
 
     def __format__(self, style: str) -> str:
-        return self.text
+        return self.text.replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def paragraph(statements: Sequence[Statement], strict: bool) -> Output:
@@ -48,7 +48,7 @@ def paragraph(statements: Sequence[Statement], strict: bool) -> Output:
     texts = []
     for statement in statements:
         text, holds = (statement, True) if isinstance(statement, str) else statement
-        text = re.sub(r"\s+", " ", text)
+        text = re.sub(r"\s+", " ", text, flags=re.ASCII)
         if not holds and strict:
             raise ValueError(f"the shipped records no longer bear out: {text}")
         texts.append(text if holds else f"<s>{text}</s> *{STALE}*")
