@@ -51,3 +51,16 @@ def test_a_cost_is_relative_to_independent_training_on_the_same_setup():
         line.get_xydata() for ax in mechanism.costs(frame).axes for line in ax.lines if line.get_gid() == "noise_only"
     ]
     assert [point.tolist() for (point,) in points] == [[2, 0.5], [2, 0.4]]
+
+
+def test_the_recipe_is_the_quickest_noise_that_keeps_more_than_half_on_the_seeds_that_all_arms_have():
+    arms = {"none": (0.5, 10), "noise_only": (0.54, 20), "noise_8": (0.51, 11), "noise_32": (0.53, 13)}
+    arms["gaussian"] = (0.56, 10)
+    lines = [(arm, seed, accuracy + seed / 10, time) for arm, (accuracy, time) in arms.items() for seed in (0, 1)]
+    frame = pd.DataFrame(
+        [*lines, ("noise_8", 2, 0.9, 1)], columns=["method", "seed", "accuracy", "training_cpu_seconds"]
+    )
+    table = mechanism.recipes(frame.assign(severity=5))
+    assert table.loc["noise_32"].tolist() == pytest.approx([2, 0.03, 0.75, 1.3])
+    assert mechanism.cheapest(table) == "noise_32"
+    assert mechanism.cheapest(mechanism.recipes(pd.DataFrame())) is None

@@ -79,8 +79,12 @@ def test_another_profile_without_a_pair_to_compare_is_left_out_of_a_figure(tmp_p
     (tmp_path / "runs/overnight").mkdir()
     shutil.copy(SHIPPED / f"overnight/{Selection('overnight').spec(Row()).id}.json", tmp_path / "runs/overnight")
     chapter = Chapter({"records": str(tmp_path / "runs"), "fresh": True})
-    assert "overnight profile" in chapter.figure("fig5", figures.dots, [("accuracy", 5)]).text
-    assert "overnight profile" not in chapter.figure("fig5", figures.differences, [("accuracy", 5)]).text
+
+    def shown(draw, only=None):
+        return "overnight profile" in chapter.figure("fig5", draw, [("accuracy", 5)], only=only).text
+
+    assert shown(figures.dots, Row().__eq__)
+    assert not shown(figures.dots) and not shown(figures.differences, Row().__eq__)
 
 
 def test_a_legend_of_long_names_stays_inside_the_figure():

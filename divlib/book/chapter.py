@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from pandas import DataFrame, Series, concat
 
-from divlib.book import verdicts
+from divlib.book import mechanism, verdicts
 from divlib.book.cells import Column
 from divlib.book.explorer import explorer
 from divlib.book.figures import not_run
@@ -16,7 +16,7 @@ from divlib.book.findings import Gain, Number, Statement, closest, paragraph
 from divlib.book.output import Output, picture, prose, stacked
 from divlib.book.parameters import Parameters
 from divlib.book.style import dataset_label, method_label, network_label
-from divlib.book.tables import results_table, scales_table
+from divlib.book.tables import plain_table, results_table, scales_table
 from divlib.display import counted, theme
 from divlib.spec import Spec
 from divlib.study.papers.experiments import get_experiment
@@ -75,9 +75,11 @@ class Chapter:
         """Draw with a function of `divlib.book.figures`, from the records' table `of`, for `only` some rows."""
         if not (rows := list(filter(only, self.rows(experiment)))):
             return prose(_NO_ROWS)
-        with theme():
-            drawn = [_figure(s, rows, of, lambda frame: draw(frame, *args, **options)) for s in self._shown(rows)]
         # Another profile may have runs of these rows, and yet no pair to compare.
+        first, *others = self._shown(rows)
+        shown = [first, *(s for s in others if sum(bool(s.runs(row)) for row in rows) >= min(2, len(rows)))]
+        with theme():
+            drawn = [_figure(s, rows, of, lambda frame: draw(frame, *args, **options)) for s in shown]
         return stacked([picture(*one) for one in drawn[:1] + [one for one in drawn[1:] if one[0].axes[0].axison]])
 
     def across_profiles(self, experiment: str, draw: Callable[..., Figure], only: Callable[[Row], object]) -> Output:
@@ -123,6 +125,16 @@ class Chapter:
 
     def scales(self) -> Output:
         return scales_table(self.sources)
+
+    def recipes(self) -> tuple[Output, str | None]:
+        """The table of the experiment `recipe` at `cpu`, and the arm that its rule chooses."""
+        table = mechanism.recipes(concat(self.frame(row, "severity") for row in get_experiment("recipe").rows))
+        if table.empty:
+            return prose("*The experiment `recipe` has not been run.*"), None
+        headers = {"gain": "gain, sev. 5", "share": "share of the control's", "time": "CPU time, over plain"}
+        shown = table.rename(index=method_label, columns=headers).reset_index(names="arm")
+        note = "cpu profile: one network, scored on training images of CIFAR-10 that it never saw. Means over seeds."
+        return plain_table("recipes", shown, note), mechanism.cheapest(table)
 
     def gain(
         self, first: Row | str, second: Row | str = "none", metric: str = "accuracy", severity: int = 5, at: str = "cpu"

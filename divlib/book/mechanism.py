@@ -106,3 +106,22 @@ def costs(frame: pd.DataFrame) -> Figure:
     axes[-1].plot([], [], color="black", lw=6, alpha=0.18, label="range of times")
     legend(figure)
     return figure
+
+
+def recipes(frame: pd.DataFrame) -> pd.DataFrame:
+    """For each arm: its gain at severity 5, that gain as a share of the control's, and its training time over the
+    plain run's. Only the seeds that every arm has are counted."""
+    columns = ["seeds", "gain", "share", "time"]
+    if frame.empty or not {"none", "noise_only"} <= set(frame.method):
+        return pd.DataFrame(columns=columns)
+    runs = frame[frame.severity == 5].pivot(index="seed", columns="method")
+    accuracy, seconds = (runs[name].astype(float).dropna() for name in ("accuracy", "training_cpu_seconds"))
+    gain, time = accuracy.mean() - accuracy["none"].mean(), seconds.mean() / seconds["none"].mean()
+    table = pd.DataFrame(dict(zip(columns, (len(accuracy), gain, gain / gain["noise_only"], time), strict=True)))
+    return table.loc[[method for method in frame.method.unique() if method != "none"]]
+
+
+def cheapest(table: pd.DataFrame) -> str | None:
+    """Of the `recipes` that put noise in the batch, the quickest that keeps more than half of the control's gain."""
+    kept = table[table.index.map(lambda method: method.startswith("noise_")).astype(bool) & (table.share > 0.5)]
+    return str(kept.time.idxmin()) if len(kept) else None

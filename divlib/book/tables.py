@@ -70,7 +70,8 @@ def column_label(metric: str, severity: int | None) -> str:
 def plain_table(name: str, frame: pd.DataFrame, note: str = "") -> Output:
     """Any small DataFrame, in the same look."""
     shown = frame.map(lambda v: number(v) if isinstance(v, float) else f"{v:,}" if isinstance(v, int) else v)
-    html = TEMPLATES.get_template("table.html").render(frame=shown, note=note, downloads=downloads(name, frame, shown))
+    page = {"frame": shown, "folded": len(frame) > LONGEST_OPEN}
+    html = TEMPLATES.get_template("table.html").render(**page, note=note, downloads=downloads(name, frame, shown))
     return Output("text/html", html, f"{shown.to_csv(index=False, sep='|')}{note}")
 
 
