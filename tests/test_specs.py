@@ -82,7 +82,8 @@ def test_whole_comparisons_come_first():
 
     three = ["none", "sd", "noise_only"]
     assert order("gpu", "claims")[:21] == runs("tree", three, 3) + runs("tree", ["adp"], 3) + runs("deep", three, 3)
-    assert order("overnight", "headline") == runs("tree", [*three, "adp"], 5) + runs("fdl", ["none"] * 3, 3)
+    trees, chosen = runs("tree", [*three, "adp"], 5), runs("deep", ["none", "noise_only", "none"], 3)
+    assert order("overnight", "headline") == trees + runs("fdl", ["none"] * 3, 3) + chosen
 
 
 def test_adp_is_weighed_against_the_summed_loss():

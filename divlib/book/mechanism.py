@@ -64,14 +64,14 @@ def _by_layer(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def lengths(frame: pd.DataFrame) -> Figure:
-    """The gain at severity 5 against the epochs, for each network and number of members."""
+    """The gain at severity 5 against the epochs, for each network, number of members and arm."""
     frame = pd.concat(paired(part, ["accuracy"]) for _, part in frame[frame.severity == 5].groupby("source"))
     if frame.empty:
         return not_run()
-    figure, ((ax,),) = canvas(1, 1)
-    networks = frame.groupby(["backbone", "members"], sort=False)
-    for ((backbone, members), runs), (colour, marker) in zip(networks, PALETTE, strict=False):
-        label = f"{backbone_label(str(backbone))}, {counted(members, 'member')}"
+    figure, ((ax,),) = canvas(1, 1, 3.0)
+    networks = frame.groupby(["backbone", "members", "method"], sort=False)
+    for ((backbone, members, method), runs), (colour, marker) in zip(networks, PALETTE, strict=False):
+        label = f"{backbone_label(str(backbone))}, {counted(members, 'member')}, {method_label(str(method))}"
         points = runs.groupby("epochs").accuracy.agg(_SPREAD)
         ax.vlines(points.index, points["min"], points["max"], color=colour, lw=6, alpha=0.18)
         ax.plot(points["mean"], ":", marker=marker, color=colour, ms=7, label=label, gid=label)

@@ -127,8 +127,10 @@ def _headings(rows: list[Row], source: Results) -> list[str]:
         named = row.is_fdl or row.network != Row.network
         wanted = {"dataset": "dataset" in varied, "architecture": not row.is_fdl, "network": named}
         wanted |= {key: getattr(row, key) is not None for key in ("split", "filters", "norm", "length")}
-        wanted["members"] = "members" in varied and not row.filters
-        heading = ", ".join(field_label(key, getattr(row, key)) for key in wanted if wanted[key])
+        alone = row.members == 1 and not row.is_fdl
+        wanted["members"] = "members" in varied and not row.filters and not alone
+        labels = {key: field_label(key, getattr(row, key)) for key in wanted if wanted[key]}
+        heading = ", ".join((labels | {"architecture": "one network"} if alone else labels).values())
         stand_ins = []
         for spec in list(source.specs(row).values())[:1]:
             if spec.dataset != row.dataset and wanted["dataset"]:

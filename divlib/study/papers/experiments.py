@@ -59,10 +59,13 @@ _COMPARISONS = (
     *(claim.rows for claim in CLAIMS),
 )
 _ADP = ("none", "adp", "adp_averaged")
+_CHOSEN = grid(["none", "noise_32", "gaussian"], ["deep"], members=[1])  # `recipe` chose the 32 images
 
 EXPERIMENTS = {
     "claims": Experiment("every run that a claim needs", CLAIMED_ROWS, first=tuple((rows, 3) for rows in _COMPARISONS)),
-    "headline": Experiment("the main comparisons", _TREES + _TWO_RESNETS, first=((_TREES, 5),)),
+    "headline": Experiment(
+        "the main comparisons", _TREES + _TWO_RESNETS + _CHOSEN, first=((_TREES, 5), (_TWO_RESNETS, 3))
+    ),
     "readings": Experiment("readings of the published calibration and OOD figures", _TREES),
     "table1": Experiment("regularizers under shift on CIFAR-10", grid(_TABLE_1, COMPARED), 1),
     "table6": Experiment("Table 1 with NLL and WeightCos", grid(_TABLE_6, COMPARED), 6),

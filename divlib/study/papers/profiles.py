@@ -45,7 +45,9 @@ def _scaled(width: int, stride: int, vgg_width: int) -> dict[str, dict[str, Any]
     return resnets | {"vgg16": {"backbone": "vgg16", "width": vgg_width}}
 
 
-_FULL_SIZE_SEEDS = {row: 5 if row.architecture == "tree" else 3 for row in CLAIMED_ROWS}
+_FULL_SIZE_SEEDS = {
+    row: 5 if row.architecture == "tree" else 3 for row in (*CLAIMED_ROWS, *EXPERIMENTS["headline"].rows)
+}
 _CPU_SEEDS = {
     **{row: 3 for name in ("table6", "fig3", "table10", "fdl1", "fdl_rate") for row in EXPERIMENTS[name].rows},
     **{row: 3 if row.length else 8 for row in PRESETS["mechanism"].rows},
