@@ -47,9 +47,8 @@ def test_every_page_works_offline_on_a_dark_phone(book, browser):
         page.goto(path.as_uri())
         page.wait_for_function("[...document.querySelectorAll('.math')].every(e => e.querySelector('mjx-container'))")
         formulas += page.locator("mjx-container").count()
-        assert page.locator("mjx-merror, .output.stderr, img[alt^='../'], article img:not([alt])").count() == 0, (
-            path.name
-        )
+        faults = "mjx-merror, .output.stderr, img[alt^='../'], article img:not([alt]), .cell_output :not(a) > img"
+        assert page.locator(faults).count() == 0, path.name
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, path.name
     assert formulas > 50
     assert {url.scheme for url in requested} - {"data", "about"} == {"file"}

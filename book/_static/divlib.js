@@ -1,6 +1,6 @@
 // A figure opens at full size, which a phone needs. A table that is wider than the page says so.
 addEventListener("DOMContentLoaded", () => {
-  for (const image of document.querySelectorAll(".cell_output > img")) {
+  for (const image of document.querySelectorAll(".cell_output img")) {
     const link = Object.assign(document.createElement("a"), { href: image.src, className: "divlib-figure" });
     image.replaceWith(link);
     link.append(image);
