@@ -52,6 +52,10 @@ def test_a_cost_is_relative_to_independent_training_on_the_same_setup():
     ]
     assert [point.tolist() for (point,) in points] == [[2, 0.5], [2, 0.4]]
 
+    elsewhere = mechanism.costs(frame.assign(setup=frame.method)).axes[0]
+    (line,) = [line for line in elsewhere.lines if line.get_gid() == "noise_only"]
+    assert line.get_xydata().tolist() == [[0, 0.5], [1, 0.5]] and "another machine" in line.get_label()
+
 
 def test_the_recipe_is_the_quickest_noise_that_keeps_more_than_half_on_the_seeds_that_all_arms_have():
     arms = {"none": (0.5, 10), "noise_only": (0.54, 20), "noise_8": (0.51, 11), "noise_32": (0.53, 13)}

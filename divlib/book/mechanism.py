@@ -87,7 +87,10 @@ def lengths(frame: pd.DataFrame) -> Figure:
 
 
 def costs(frame: pd.DataFrame) -> Figure:
-    """Accuracy at severity 5 against training time, over that of independent training on the same setup."""
+    """Accuracy at severity 5 against training time, over that of independent training on the same setup.
+
+    An arm that shares no setup with independent training has no place on the time axis, and is a line across it.
+    """
     independent = frame[frame.method == "none"].groupby("setup").training_cpu_seconds.median()
     frame = frame[frame.severity == 5].assign(cost=lambda f: f.training_cpu_seconds / f.setup.map(independent))
     views = {
@@ -97,10 +100,13 @@ def costs(frame: pd.DataFrame) -> Figure:
     figure, (axes,) = canvas(1, len(views), 3.0, sharey=True)
     for (title, part), ax in zip(views.items(), axes, strict=True):
         for (method, runs), marker in zip(part.groupby("method", sort=False), "osD^v<>pPXhd", strict=False):
-            point = runs.cost.median(), np.average(runs.accuracy, weights=runs["count"])
-            style = {"color": look(str(method))[0], "mec": "black", "mew": 0.5, "ms": 7}
-            ax.hlines(point[1], runs.cost.min(), runs.cost.max(), color=look(str(method))[0], lw=6, alpha=0.18)
-            ax.plot(*point, marker, **style, label=method_label(str(method)), gid=method)
+            point = runs.cost.dropna().median(), np.average(runs.accuracy, weights=runs["count"])
+            color, label = look(str(method))[0], method_label(str(method))
+            if runs.cost.isna().all():
+                ax.axhline(point[1], color=color, ls=":", label=f"{label} (timed on another machine)", gid=method)
+            else:
+                ax.hlines(point[1], runs.cost.min(), runs.cost.max(), color=color, lw=6, alpha=0.18)
+                ax.plot(*point, marker, color=color, mec="black", mew=0.5, ms=7, label=label, gid=method)
         ax.set(title=title, xlabel="CPU time of training, over independent")
     axes[0].set_ylabel("accuracy, severity 5")
     axes[-1].plot([], [], color="black", lw=6, alpha=0.18, label="range of times")
