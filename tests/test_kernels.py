@@ -1,21 +1,28 @@
 """The CPU kernels against PyTorch's own operations in float64."""
 
 import copy
+import shutil
+import sys
 
 import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
+from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils import parametrize, prune
 
 import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet, fit
 from divlib.evaluation.predictor import Predictor
 from divlib.models import kernels
 from divlib.models.kernels import compiler, convolution, normalisation
+from divlib.models.resnet import Block
 from divlib.training.step import adversarial, objective
 
-needs_kernels = pytest.mark.skipif(not kernels.available(), reason="needs Linux, AVX2 and a C compiler")
+# Not `kernels.available()`, with which a mistake in the C code would skip the tests.
+POSSIBLE = sys.platform == "linux" and compiler.LANES and shutil.which("cc")
+needs_kernels = pytest.mark.skipif(not POSSIBLE, reason="needs Linux, AVX2 and a C compiler")
 CPU = Speed(device="cpu")
 
 
@@ -99,6 +106,102 @@ def test_batch_norm_and_its_gradients_equal_torchs(shape, shift, shortcut, relu,
         torch.set_num_threads(1)
     for value, exact in zip(ours, results(torch.float64), strict=True):
         assert error(value, exact) < 1e-4
+
+
+def block(inputs, outputs):
+    with torch.random.fork_rng():
+        torch.manual_seed(inputs + outputs)
+        layer = Block(inputs, outputs).to(memory_format=torch.channels_last)
+        for parameter in [*layer.bn1.parameters(), *layer.bn2.parameters()]:
+            nn.init.normal_(parameter)
+    return layer
+
+
+def block_results(layer, x):
+    """The output and the name of its last operation, every gradient, and the running statistics."""
+    x = x.clone().requires_grad_()
+    with kernels.substituted(DeepEnsemble(network(), 1)):
+        y = layer(x)
+    y.backward(normal(*y.shape).roll(1).to(y).contiguous())
+    gradients = [p.grad for p in layer.parameters() if p.requires_grad]
+    return y.grad_fn.name(), [y, x.grad, *gradients, *layer.buffers()]
+
+
+def assert_close(ours, exact):
+    for value, reference in zip(ours, exact, strict=True):
+        torch.testing.assert_close(value.to(reference), reference, rtol=0, atol=2e-4 * reference.abs().max().item())
+
+
+@needs_kernels
+@given(
+    images=st.integers(3, 9),
+    size=st.tuples(st.integers(1, 11), st.integers(1, 11)),
+    channels=st.sampled_from([(8, 8), (8, 16), (16, 16), (16, 32), (24, 24), (32, 64)]),
+    threads=st.integers(1, 3),
+    frozen=st.sampled_from([None, "conv1", "bn1", "conv2"]),
+    tracked=st.booleans(),
+)
+@example(2, (32, 32), (16, 16), 3, None, True)
+@example(37, (4, 4), (64, 64), 2, None, True)
+def test_a_whole_block_equals_its_layers_in_float64(images, size, channels, threads, frozen, tracked):
+    x = normal(images, channels[0], *size)
+
+    def results(dtype):
+        layer = block(*channels).to(dtype)
+        layer.bn2.track_running_stats, layer.bn1.momentum, layer.bn2.eps = tracked, 0.3, 0.1
+        if frozen:
+            layer.get_submodule(frozen).requires_grad_(False)
+        return block_results(layer, x.to(dtype))
+
+    torch.set_num_threads(threads)
+    try:
+        (name, ours), (_, again) = results(torch.float32), results(torch.float32)
+    finally:
+        torch.set_num_threads(1)
+    assert "_Block" in name and all(map(torch.equal, ours, again))
+    assert_close(ours, results(torch.float64)[1])
+
+
+@needs_kernels
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.bn1.eval(),
+        lambda layer: setattr(layer.bn2, "momentum", None),
+        lambda layer: setattr(layer, "bn1", nn.BatchNorm2d(8, affine=False)),
+        lambda layer: setattr(layer, "bn2", nn.GroupNorm(2, 8)),
+        lambda layer: setattr(layer.conv1, "padding_mode", "reflect"),
+        lambda layer: vars(layer.conv2).update(padding=(2, 2), dilation=(2, 2)),
+        lambda layer: (layer.bn2.eval(), setattr(layer.conv2, "bias", nn.Parameter(normal(8)))),
+        lambda layer: parametrize.register_parametrization(layer.conv1, "weight", nn.Tanh()),
+        lambda layer: prune.custom_from_mask(layer.conv2, "weight", normal(8, 8, 3, 3) > 0),
+        lambda layer: layer.conv1.register_forward_hook(lambda _, inputs, output: -output),
+        lambda layer: layer.bn2.register_forward_pre_hook(lambda _, inputs: -inputs[0]),
+        lambda layer: layer.conv2.register_full_backward_hook(lambda _, dx, dy: (-dx[0],)),
+    ],
+)
+def test_a_changed_block_runs_layer_by_layer(change):
+    def results(dtype):
+        change(layer := block(8, 8))
+        return block_results(layer.to(dtype), normal(3, 8, 6, 6).to(dtype))
+
+    name, ours = results(torch.float32)
+    assert "_Block" not in name
+    assert_close(ours, results(torch.float64)[1])
+
+
+@needs_kernels
+@pytest.mark.parametrize("outputs", [8, 16])
+def test_a_blocks_backward_pass_can_be_repeated_and_spoils_nothing(outputs):
+    layer, x, dy = block(8, outputs), normal(3, 8, 6, 6).requires_grad_(), normal(3, outputs, *[48 // outputs] * 2)
+    with (
+        kernels.substituted(DeepEnsemble(network(), 1)),
+        torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone),
+    ):
+        y = layer(x)
+    first, second = (torch.autograd.grad(y, [x, *layer.parameters()], g, retain_graph=True) for g in (dy, 2 * dy))
+    assert all(torch.equal(2 * one, two) for one, two in zip(first, second, strict=True))
+    assert "_Block" in y.grad_fn.name() and torch.equal(dy, normal(*dy.shape))
 
 
 @needs_kernels
@@ -190,7 +293,7 @@ def test_a_steps_gradients_equal_those_in_float64(kind, digits, calls):
     ours, theirs = (torch.cat([p.grad.flatten() for p in m.parameters()]) for m in (model, exact))
     assert error(ours, theirs) < 1e-4
     assert ((moved - adversarial(exact, recipe, images.double(), noise.double())).abs() < 1e-6).float().mean() > 0.99
-    assert set(calls) == {"convolve", "convolve_back", "moments", "normalise", "normalise_back"}
+    assert set(calls) == {name + way for name in ("convolve", "moments", "normalise") for way in ("", "_back")}
 
 
 @needs_kernels

@@ -19,9 +19,11 @@ from divlib.book.chapter import Chapter
 from divlib.book.downloads import latex
 from divlib.book.style import method_label
 from divlib.display import canvas, legend
+from divlib.models import kernels
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.study.records import SHIPPED
+from divlib.study.records.record import Record
 
 FROZEN = Path(__file__).parent / "references/frozen"
 
@@ -119,6 +121,12 @@ def test_times_from_different_machines_or_speed_settings_are_never_mixed(tmp_pat
     cells = {line.split("|")[1]: line.split("|")[-1] for line in table.text.splitlines() if "|cpu|" in line}
     assert cells[method_label("sd")].split()[0] == f"{statistics.mean(kept):.0f}"
     assert cells["noise only"] == "timed elsewhere" and "with PyTorch's kernels (cpu)" in table.text
+
+
+def test_times_from_two_versions_of_the_kernels_are_told_apart():
+    content = json.loads(next(FROZEN.glob("cpu/*.json")).read_text())
+    speeds = [{"kernels": version} for version in (False, True, kernels.VERSION)]
+    assert len({Record({"environment": content["environment"] | {"speed": speed}}).setup for speed in speeds}) == 3
 
 
 def test_a_changed_setting_never_shows_the_records_of_another():

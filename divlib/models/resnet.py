@@ -3,9 +3,8 @@
 from collections.abc import Callable
 
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from divlib.models.kernels import with_relu
+from divlib.models.kernels import shortcut, whole_block, with_relu
 
 
 class Block(nn.Module):
@@ -20,8 +19,7 @@ class Block(nn.Module):
         self.bn2 = norm(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
+        if (whole := whole_block(x, self.added, self.conv1, self.bn1, self.conv2, self.bn2)) is not None:
+            return whole
         y = self.conv2(with_relu(self.bn1, self.conv1(x)))
-        if self.added:
-            pixels = x.permute(0, 2, 3, 1)[:, ::2, ::2]  # permuted for the same reason as in GlobalPool
-            x = F.pad(pixels, (self.added // 2, self.added - self.added // 2)).permute(0, 3, 1, 2)
-        return with_relu(self.bn2, y, x)
+        return with_relu(self.bn2, y, shortcut(x, self.added))

@@ -8,15 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 
+from divlib.models.kernels.block import residual, shortcut
 from divlib.models.kernels.compiler import available
 from divlib.models.kernels.convolution import conv2d
 from divlib.models.kernels.normalisation import batch_norm
 from divlib.models.kernels.tensors import finished
 
-__all__ = ["available", "substituted", "with_relu"]
+__all__ = ["VERSION", "available", "shortcut", "substituted", "whole_block", "with_relu"]
 
+VERSION = "2"  # raised when their speed changes, since records are then no longer alike in their times
 _KERNELS: dict[Any, Callable[..., Tensor]] = {torch.conv2d: conv2d, F.batch_norm: batch_norm}
 
 
@@ -67,3 +69,11 @@ def with_relu(layer: nn.Module, x: Tensor, shortcut: Tensor | None = None) -> Te
         return finished(y, **mode.tail) if mode.tail else y
     finally:
         mode.tail = {}
+
+
+def whole_block(x: Tensor, added: int, *layers: nn.Module) -> Tensor | None:
+    """A residual block's output in one operation, or None where the kernels cannot give it."""
+    if _current.mode is None or isinstance(x, torch.fx.Proxy) or not has_torch_function((x,)):
+        return None
+    # Through the mode, which is suspended meanwhile: otherwise it would be asked about every shape and pointer.
+    return handle_torch_function(residual, (x,), x, added, layers)

@@ -1,4 +1,4 @@
-"""Compiling the C sources beside this file, and calling them. It takes a second, so each process does it for itself."""
+"""Compiling the C sources beside this file, and calling them. It is quick, so each process does it for itself."""
 
 import ctypes
 import os
@@ -39,7 +39,7 @@ def library(lanes: int) -> ctypes.CDLL | None:
         with tempfile.TemporaryDirectory() as folder:
             sources, target = sorted(Path(__file__).parent.glob("*.c")), Path(folder) / "kernels.so"
             options = (*FLAGS, INSTRUCTIONS[lanes], f"-DLANES={lanes}", "-o", target)
-            subprocess.run([*compiler, *options, *sources], check=True, capture_output=True, errors="replace")
+            subprocess.run([*compiler, *options, *sources, "-lm"], check=True, capture_output=True, errors="replace")
             return ctypes.CDLL(str(target))
     except (OSError, subprocess.CalledProcessError) as error:
         reason = (getattr(error, "stderr", "") or str(error)).strip().partition("\n")[0]
@@ -48,10 +48,14 @@ def library(lanes: int) -> ctypes.CDLL | None:
 
 
 def call(kernels: ctypes.CDLL, name: str, *arguments: Any) -> None:
-    """Call a C function with the number of threads, then tensors as pointers and whole numbers as longs."""
-    converted = [
-        ctypes.c_void_p(x.data_ptr()) if isinstance(x, torch.Tensor) else ctypes.c_long(x) if isinstance(x, int) else x
-        for x in arguments
-    ]
-    if getattr(kernels, name)(torch.get_num_threads(), *converted):
+    """Call a C function with the number of threads, then tensors and structures as pointers, and numbers as longs."""
+    if getattr(kernels, name)(torch.get_num_threads(), *map(_converted, arguments)):
         raise MemoryError("there is no memory left for a convolution")
+
+
+def _converted(argument: Any) -> Any:
+    if isinstance(argument, torch.Tensor):
+        return ctypes.c_void_p(argument.data_ptr())
+    if isinstance(argument, ctypes.Structure):
+        return ctypes.byref(argument)
+    return ctypes.c_long(argument) if isinstance(argument, int) else argument

@@ -6,15 +6,18 @@
 
    With Winograd's F(4x4, 3x3) (Lavin and Gray, 2016), a tile is 4x4 pixels and costs 36 multiplications for each pair
    of channels, in place of 144. Otherwise a tile is one pixel, and its window is a plain copy. The gradients take
-   the same steps transposed. convolution.py prepares the filters. */
+   the same steps transposed. convolution.py prepares the filters.
+
+   A thread takes its images in small groups. The passes of a batch norm before or after the convolution are made on
+   each group in turn, so they cost no trip to memory, and what lies between the two layers is never stored. */
 
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "vectors.h"
+#include "normalisation.h"
 
-#define TILES 32                    /* at a time; a multiple of LANES */
+#define TILES (256 / LANES)         /* at a time; a multiple of LANES */
 #define PLANE ((TILES + 1) * LANES) /* the spare vector keeps the planes off the same sets of the cache */
 
 typedef struct {
@@ -99,14 +102,14 @@ INLINE int has(Grid g, int i, int j) { return g.inside >> (6 * i + j) & 1; }
 
 INLINE float *point(Grid g, int i, int j) { return g.start + i * g.down + j * g.across; }
 
-/* What follows a convolution, while its output is still in the registers: the bias, any shortcut, and any ReLU. */
+/* What follows a convolution, while its output is still in the registers: any bias, shortcut and ReLU. */
 typedef struct {
     float *bias, *shortcut, *y;
     long relu;
 } Tail;
 
 INLINE vec finished(const Tail *tail, long c, const float *target, vec value) {
-    value += AT(tail->bias + c);
+    if (tail->bias) value += AT(tail->bias + c);
     if (tail->shortcut) value += AT(tail->shortcut + (target - tail->y));
     return tail->relu ? gated(value, value) : value;
 }
@@ -130,17 +133,20 @@ INLINE void transform(void (*axis)(const vec *, vec *), int from, int to, int ad
 /* ---- One thread's share of the images ---- */
 
 typedef struct {
-    long image, corner;    /* the corner is its first pixel, counted from the first of all the images */
+    long corner;           /* its first pixel, counted from the first of the group */
     uint64_t window, tile; /* which points of each lie inside the image */
 } Tile;
 
 typedef struct {
     Shape shape;
-    long step, planes, depth, across, per_image; /* `step` is the number of pixels between windows */
-    long x_tile, y_tile;                         /* the floats of x and of y for each tile */
-    long first, count, end;                      /* the tiles in hand, and where the share ends */
-    Tile tiles[TILES], *layout;                  /* `layout` holds the first image's */
-    float *windows, *products;                   /* (runs of channels, planes, TILES, LANES) */
+    long planes, depth, per_image; /* `per_image` counts tiles */
+    long x_rows, y_rows;           /* the pixels of an image */
+    long x_tile, y_tile;           /* the floats of x and of y for each tile */
+    long group, start, stop, end;  /* images: at a time, those in hand, and where the share ends */
+    long first, count;             /* the tiles in hand */
+    Tile *layout;                  /* of a whole group */
+    float *windows, *products;     /* (runs of channels, planes, TILES, LANES) */
+    float *x, *dy;                 /* a group's, where a batch norm computes them */
 } Work;
 
 static uint64_t inside(Shape s, long top, long left) {
@@ -151,51 +157,68 @@ static uint64_t inside(Shape s, long top, long left) {
     return bits;
 }
 
-static float *buffer(long channels, long planes) {
-    long bytes = (channels / LANES * planes * PLANE * sizeof(float) + 63) / 64 * 64;
-    float *memory = aligned_alloc(64, bytes); /* so that no vector straddles two cache lines */
-    return memory ? memset(memory, 0, bytes) : NULL;
+static float *buffer(long floats) {
+    return aligned_alloc(64, (floats + 15) / 16 * 64); /* so that no vector straddles two cache lines */
+}
+
+static float *cleared(long channels, long planes) {
+    long floats = channels / LANES * planes * PLANE;
+    float *memory = buffer(floats);
+    return memory ? memset(memory, 0, floats * sizeof(float)) : NULL;
 }
 
 /* Returns 0 if memory ran out. */
 static int begin(Work *w, Shape s) {
     long step = s.winograd ? 4 : s.stride, planes = s.winograd ? 36 : 1, depth = s.winograd ? s.inputs : 9 * s.inputs;
     long across = (s.width + step - 1) / step, per_image = (s.height + step - 1) / step * across;
-    long pixels = s.height * s.width, y_tile = s.winograd ? pixels * s.outputs / per_image : s.outputs;
-    *w = (Work){s, step, planes, depth, across, per_image, pixels * s.inputs / per_image, y_tile,
-                .first = share(s.images, 0) * per_image, .end = share(s.images, 1) * per_image,
-                .layout = malloc(per_image * sizeof(Tile)),
-                .windows = buffer(depth, planes), .products = buffer(s.outputs, planes)};
-    for (long t = 0; w->layout && t < per_image; t++) {
-        long top = t / across * step, left = t % across * step;
-        w->layout[t] = (Tile){0, top * s.width + left, inside(s, top - 1, left - 1), inside(s, top, left)};
+    long x_rows = s.height * s.width, y_rows = s.winograd ? x_rows : per_image;
+    long group = (TILES + per_image - 1) / per_image;
+    *w = (Work){s, planes, depth, per_image, x_rows, y_rows,
+                x_rows * s.inputs / per_image, y_rows * s.outputs / per_image, group,
+                .stop = share(s.images, 0), .end = share(s.images, 1),
+                .layout = malloc(group * per_image * sizeof(Tile)),
+                .windows = cleared(depth, planes), .products = cleared(s.outputs, planes),
+                .x = buffer(group * x_rows * s.inputs), .dy = buffer(group * y_rows * s.outputs)};
+    for (long t = 0; w->layout && t < group * per_image; t++) {
+        long top = t % per_image / across * step, left = t % across * step;
+        long corner = t / per_image * x_rows + top * s.width + left;
+        w->layout[t] = (Tile){corner, inside(s, top - 1, left - 1), inside(s, top, left)};
     }
-    return w->layout && w->windows && w->products;
+    return w->layout && w->windows && w->products && w->x && w->dy;
 }
 
-/* Take the next tiles in hand. Returns 0 when there are none left. */
-static long advance(Work *w) {
+/* Take the next images in hand, or the next of their tiles. Each returns 0 when there are none left. */
+static long next_group(Work *w) {
+    w->start = w->stop, w->stop = least(w->start + w->group, w->end), w->first = w->count = 0;
+    return w->stop - w->start;
+}
+
+static long next_tiles(Work *w) {
     w->first += w->count;
-    w->count = w->end - w->first < TILES ? w->end - w->first : TILES;
-    for (long t = 0, image = w->first / w->per_image, i = w->first % w->per_image; t < w->count; t++) {
-        w->tiles[t] = w->layout[i];
-        w->tiles[t].image = image, w->tiles[t].corner += image * w->shape.height * w->shape.width;
-        if (++i == w->per_image) i = 0, image++;
-    }
-    return w->count;
+    return w->count = least(TILES, (w->stop - w->start) * w->per_image - w->first);
 }
 
-static void finish(Work *w) { free(w->layout), free(w->windows), free(w->products); }
+static void finish(Work *w) { free(w->layout), free(w->windows), free(w->products), free(w->x), free(w->dy); }
+
+/* The group in hand, as a batch norm's range of rows, and within all the inputs or outputs. */
+#define ROWS_IN(w) (w)->start * (w)->x_rows, (w)->stop * (w)->x_rows
+#define ROWS_OUT(w) (w)->start * (w)->y_rows, (w)->stop * (w)->y_rows
+
+INLINE float *group_in(const Work *w, float *x) { return x ? x + w->start * w->x_rows * w->shape.inputs : NULL; }
+
+INLINE float *group_out(const Work *w, float *y) { return y ? y + w->start * w->y_rows * w->shape.outputs : NULL; }
 
 /* Tile t's window in x, and the tile itself in y, from channel c on. */
 INLINE Grid window(const Work *w, float *x, long t, long c) {
     long across = w->shape.inputs, down = w->shape.width * across;
-    return (Grid){x + w->tiles[t].corner * across - down - across + c, down, across, w->tiles[t].window};
+    Tile place = w->layout[w->first + t];
+    return (Grid){x + place.corner * across - down - across + c, down, across, place.window};
 }
 
 INLINE Grid tile(const Work *w, float *y, long t, long c) {
     long across = w->shape.outputs;
-    return (Grid){y + w->tiles[t].corner * across + c, w->shape.width * across, across, w->tiles[t].tile};
+    Tile place = w->layout[w->first + t];
+    return (Grid){y + place.corner * across + c, w->shape.width * across, across, place.tile};
 }
 
 /* Tile t's 36 planes in a buffer, from channel c on; and its one vector, where there is one plane. */
@@ -214,11 +237,16 @@ INLINE Matrix plain(const Work *w, float *filters, long p, long columns) {
     return (Matrix){filters + p * w->depth * w->shape.outputs, columns, LANES};
 }
 
-/* Ask for part p of the pixels that lie `ahead` tiles on, so that they come from memory during the products. */
-INLINE void fetch(const Work *w, const float *images, long per_tile, long ahead, long p) {
-    long part = (TILES * per_tile + w->planes - 1) / w->planes, start = (w->first + ahead) * per_tile + p * part;
+/* Ask for part p of what the tiles in hand will need in the next group, so that it comes from memory meanwhile. */
+INLINE void fetch(const Work *w, const float *images, long per_tile, long p) {
+    long part = (w->count * per_tile + w->planes - 1) / w->planes;
+    long start = (w->first + w->group * w->per_image) * per_tile + p * part;
     for (long i = 0; images && i < part; i += 16) __builtin_prefetch(images + start + i);
 }
+
+INLINE void fetch_in(const Work *w, float *x, long p) { fetch(w, group_in(w, x), w->x_tile, p); }
+
+INLINE void fetch_out(const Work *w, float *y, long p) { fetch(w, group_out(w, y), w->y_tile, p); }
 
 /* ---- The steps, and their transposes ---- */
 
@@ -236,9 +264,7 @@ static void gather(const Work *restrict w, float *x) {
 }
 
 static void gather_back(const Work *restrict w, float *dx) {
-    long inputs = w->shape.inputs, size = w->shape.height * w->shape.width * inputs;
-    long opened = (w->first + w->per_image - 1) / w->per_image; /* the images that earlier tiles have touched */
-    memset(dx + opened * size, 0, (w->tiles[w->count - 1].image + 1 - opened) * size * sizeof(float));
+    long inputs = w->shape.inputs;
     if (w->shape.winograd)
         EACH(t, c, inputs) transform(window_back, 6, 6, ADD, planes(w->windows, t, c), window(w, dx, t, c), NULL, c);
     else
@@ -269,53 +295,67 @@ static void emit_back(const Work *restrict w, float *dy) {
 
 /* ---- Entry points. They return nonzero if memory ran out. ---- */
 
-/* `filters` is (planes, depth, outputs). */
+/* `filters` is (planes, depth, outputs). With `before`, x passes that batch norm first; `after` gets y's statistics. */
 int convolve(int threads, const Shape *shape, float *x, float *filters, float *bias, float *shortcut, long relu,
-             float *y) {
+             float *y, const Norm *before, const Norm *after) {
     int failed = 0;
 #pragma omp parallel num_threads(threads) reduction(| : failed)
     {
         Work work, *w = &work;
         failed = !begin(w, *shape);
         long outputs = shape->outputs;
-        while (!failed && advance(w)) {
-            gather(w, x);
-            for (long p = 0; p < w->planes; p++) {
-                Matrix windows = by_tile(w, w->windows, p), products = by_tile(w, w->products, p);
-                fetch(w, x, w->x_tile, TILES + w->across, p), fetch(w, y, w->y_tile, w->across, p);
-                fetch(w, shortcut, w->y_tile, w->across, p);
-                multiply(0, w->count, w->depth, outputs, windows, plain(w, filters, p, outputs), products);
+        while (!failed && next_group(w)) {
+            if (before) apply(*before, ROWS_IN(w), w->x);
+            while (next_tiles(w)) {
+                gather(w, before ? w->x : group_in(w, x));
+                for (long p = 0; p < w->planes; p++) {
+                    Matrix windows = by_tile(w, w->windows, p), products = by_tile(w, w->products, p);
+                    fetch_in(w, x, p), fetch_out(w, y, p), fetch_out(w, shortcut, p);
+                    multiply(0, w->count, w->depth, outputs, windows, plain(w, filters, p, outputs), products);
+                }
+                emit(w, (Tail){bias, group_out(w, shortcut), group_out(w, y), relu});
             }
-            emit(w, (Tail){bias, shortcut, y, relu});
+            if (after) add_moments(*after, ROWS_OUT(w));
         }
         finish(w);
     }
+    if (after && !failed) settle(*after, threads);
     return failed;
 }
 
 /* `transposed` is (planes, outputs, depth). Each thread adds to its own part of `dfilters`, which is (threads, planes,
-   depth, outputs). Either gradient may be NULL. */
-int convolve_back(int threads, const Shape *shape, float *x, float *transposed, float *dy, float *dx, float *dfilters) {
+   depth, outputs), and with `add` dx keeps what it holds too. Either gradient may be NULL. With `after`, dy passes back
+   through that batch norm first; `before` gets its gradients from dx. */
+int convolve_back(int threads, const Shape *shape, float *x, float *transposed, float *dy, float *dx, long add,
+                  float *dfilters, const Norm *before, const Norm *after) {
     int failed = 0;
 #pragma omp parallel num_threads(threads) reduction(| : failed)
     {
         Work work, *w = &work;
         failed = !begin(w, *shape);
         long depth = w->depth, outputs = shape->outputs, own = omp_get_thread_num() * w->planes;
-        while (!failed && advance(w)) {
-            emit_back(w, dy);
-            if (dfilters) gather(w, x);
-            for (long p = 0; p < w->planes; p++) {
-                Matrix windows = by_tile(w, w->windows, p), products = by_tile(w, w->products, p);
-                fetch(w, x, w->x_tile, TILES + w->across, p), fetch(w, dy, w->y_tile, TILES + w->across, p);
-                if (dfilters)
-                    multiply(1, depth, w->count, outputs, windows, products, plain(w, dfilters, own + p, outputs));
-                fetch(w, dx, w->x_tile, w->per_image, p);
-                if (dx) multiply(0, w->count, outputs, depth, products, plain(w, transposed, p, depth), windows);
+        long image = w->x_rows * shape->inputs;
+        while (!failed && next_group(w)) {
+            if (after) apply_back(*after, ROWS_OUT(w), w->dy);
+            if (before && dfilters) apply(*before, ROWS_IN(w), w->x);
+            if (dx && !add) memset(group_in(w, dx), 0, (w->stop - w->start) * image * sizeof(float));
+            while (next_tiles(w)) {
+                emit_back(w, after ? w->dy : group_out(w, dy));
+                if (dfilters) gather(w, before ? w->x : group_in(w, x));
+                for (long p = 0; p < w->planes; p++) {
+                    Matrix windows = by_tile(w, w->windows, p), products = by_tile(w, w->products, p);
+                    fetch_in(w, x, p), fetch_in(w, dx, p), fetch_out(w, dy, p);
+                    if (dfilters)
+                        multiply(1, depth, w->count, outputs, windows, products, plain(w, dfilters, own + p, outputs));
+                    if (after) fetch_out(w, after->x, p), fetch_out(w, after->y, p), fetch_out(w, after->dshortcut, p);
+                    if (dx) multiply(0, w->count, outputs, depth, products, plain(w, transposed, p, depth), windows);
+                }
+                if (dx) gather_back(w, group_in(w, dx));
             }
-            if (dx) gather_back(w, dx);
+            if (before) add_moments_back(*before, ROWS_IN(w));
         }
         finish(w);
     }
+    if (before && !failed) settle_back(*before, threads);
     return failed;
 }

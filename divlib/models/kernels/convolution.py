@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from divlib.models.kernels import compiler
+from divlib.models.kernels.normalisation import Norm
 from divlib.models.kernels.tensors import channels_last, differentiable_gradients, finished, suited
 
 WIDEST = 128  # beyond this, the filters outgrow the cache and PyTorch's kernel is often the faster
@@ -28,22 +29,23 @@ def conv2d(
 ) -> Tensor:
     """Stands in for `torch.conv2d`, and leaves to it whatever the kernel cannot do."""
     if (
-        _square(stride) in (1, 2)
-        and _square(padding) == _square(dilation) == groups == 1
-        and suited(input, weight, bias, shortcut)
-        and weight.shape[1:] == (input.shape[1], 3, 3)
+        suited(input, weight, bias, shortcut)
+        and fits(weight, input.shape[1], stride, padding, dilation, groups)
         and (bias is None or bias.shape == weight.shape[:1])
-        and max(weight.shape) <= WIDEST
         and (kernels := compiler.library_for(*weight.shape[:2]))
     ):
-        bias = weight.new_zeros(len(weight)) if bias is None else bias.contiguous()
-        size = (len(input), len(weight), *(math.ceil(side / _square(stride)) for side in input.shape[2:]))
-        if not torch.is_grad_enabled() and (shortcut is None or shortcut.shape == size):
-            return _Convolution.apply(input, weight, bias, _square(stride), size, kernels, shortcut, relu)
-        y = _Convolution.apply(input, weight, bias, _square(stride), size, kernels, None, False)
+        layer, bias = Convolution(kernels, input, weight, _square(stride)), None if bias is None else bias.contiguous()
+        if not torch.is_grad_enabled() and (shortcut is None or shortcut.shape == layer.size):
+            return layer.forward(layer.output(), bias=bias, shortcut=shortcut, relu=relu)
+        y = _Convolution.apply(input, weight, bias, layer.stride, kernels)
     else:
         y = torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
     return finished(y, shortcut, relu)
+
+
+def fits(weight: Tensor, inputs: int, stride: Any, padding: Any, dilation: Any, groups: int) -> bool:
+    plain = _square(stride) in (1, 2) and _square(padding) == _square(dilation) == groups == 1
+    return plain and weight.shape[1:] == (inputs, 3, 3) and max(weight.shape) <= WIDEST
 
 
 def _square(value: Any) -> Any:
@@ -59,45 +61,73 @@ def _winograd_matrix() -> Tensor:
     return torch.kron(axis, axis).float()
 
 
+class Convolution:
+    """One convolution of x. For `before`, `after` and `add`, see convolution.c."""
+
+    def __init__(self, kernels: ctypes.CDLL, x: Tensor, weight: Tensor, stride: int) -> None:
+        (images, inputs, height, width), outputs = x.shape, len(weight)
+        self.kernels, self.x, self.weight, self.stride = kernels, x, weight, stride
+        self.winograd = stride == 1 and min(height, width) > 2
+        self.shape = (ctypes.c_long * 7)(images, height, width, inputs, outputs, stride, self.winograd)
+        self.size = images, outputs, math.ceil(height / stride), math.ceil(width / stride)
+
+    def output(self) -> Tensor:
+        return torch.empty(self.size, dtype=self.x.dtype, device=self.x.device, memory_format=torch.channels_last)
+
+    def forward(
+        self,
+        y: Tensor,
+        *,
+        bias: Tensor | None = None,
+        shortcut: Tensor | None = None,
+        relu: bool = False,
+        before: Norm | None = None,
+        after: Norm | None = None,
+    ) -> Tensor:
+        taps = self.weight.permute(2, 3, 1, 0)
+        filters = _winograd_matrix() @ taps.reshape(9, -1) if self.winograd else taps.contiguous()
+        shortcut = None if shortcut is None else channels_last(shortcut)
+        compiler.call(self.kernels, "convolve", self.shape, self.x, filters, bias, shortcut, relu, y, before, after)
+        return y
+
+    def backward(
+        self,
+        dy: Tensor,
+        dx: Tensor | None,
+        learns: bool,
+        *,
+        add: bool = False,
+        before: Norm | None = None,
+        after: Norm | None = None,
+    ) -> Tensor | None:
+        """Fill `dx`, and return the weight's gradient if it `learns`."""
+        if self.winograd:
+            transposed = _winograd_matrix() @ self.weight.permute(2, 3, 0, 1).reshape(9, -1)
+        else:
+            transposed = self.weight.permute(0, 2, 3, 1).contiguous()
+        parts = dy.new_zeros(torch.get_num_threads(), transposed.numel()) if learns else None
+        compiler.call(self.kernels, "convolve_back", self.shape, self.x, transposed, dy, dx, add, parts, before, after)
+        if parts is None:
+            return None
+        total = parts.sum(0) if len(parts) > 1 else parts
+        taps = _winograd_matrix().T @ total.view(36, -1) if self.winograd else total
+        return taps.view(3, 3, -1, len(self.weight)).permute(3, 2, 0, 1)
+
+
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        stride: int,
-        size: tuple[int, ...],
-        kernels: ctypes.CDLL,
-        shortcut: Tensor | None,
-        relu: bool,
-    ) -> Tensor:
-        (images, inputs, height, width), outputs = x.shape, len(weight)
-        ctx.kernels, ctx.stride, ctx.winograd = kernels, stride, stride == 1 and min(height, width) > 2
-        ctx.shape = (ctypes.c_long * 7)(images, height, width, inputs, outputs, stride, ctx.winograd)
-        ctx.save_for_backward(x, weight, bias)
-        y = torch.empty(size, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
-        taps = weight.permute(2, 3, 1, 0)
-        filters = _winograd_matrix() @ taps.reshape(9, -1) if ctx.winograd else taps.contiguous()
-        shortcut = None if shortcut is None else channels_last(shortcut)
-        compiler.call(kernels, "convolve", ctx.shape, x, filters, bias, shortcut, relu, y)
-        return y
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, kernels: ctypes.CDLL) -> Tensor:
+        ctx.kernels, ctx.stride, layer = kernels, stride, Convolution(kernels, x, weight, stride)
+        ctx.save_for_backward(x, weight)
+        return layer.forward(layer.output(), bias=bias)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight, bias), unused = ctx.saved_tensors, (None,) * 5
+        (x, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
+        dbias = dy.sum((0, 2, 3)) if wanted[2] else None
         if torch.is_grad_enabled():
             plain = partial(torch.conv2d, stride=ctx.stride, padding=1)
-            return *differentiable_gradients(plain, (x, weight, bias), dy), *unused
-        if ctx.winograd:
-            transposed = _winograd_matrix() @ weight.permute(2, 3, 0, 1).reshape(9, -1)
-        else:
-            transposed = weight.permute(0, 2, 3, 1).contiguous()
-        dx, dweight = torch.empty_like(x) if ctx.needs_input_grad[0] else None, None
-        parts = x.new_zeros(torch.get_num_threads(), transposed.numel()) if ctx.needs_input_grad[1] else None
-        compiler.call(ctx.kernels, "convolve_back", ctx.shape, x, transposed, channels_last(dy), dx, parts)
-        if parts is not None:
-            total = parts.sum(0) if len(parts) > 1 else parts
-            taps = _winograd_matrix().T @ total.view(36, -1) if ctx.winograd else total
-            dweight = taps.view(3, 3, -1, len(weight)).permute(3, 2, 0, 1)
-        return dx, dweight, dy.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None, *unused
+            return *differentiable_gradients(plain, (x, weight), dy), dbias, None, None
+        dx = torch.empty_like(x) if wanted[0] else None
+        dweight = Convolution(ctx.kernels, x, weight, ctx.stride).backward(channels_last(dy), dx, wanted[1])
+        return dx, dweight, dbias, None, None

@@ -1,7 +1,8 @@
-"""Batch norm in training, with a shortcut and a ReLU, by normalisation.c."""
+"""Batch norm in training, with a shortcut and a ReLU, by normalisation.h."""
 
 import ctypes
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,6 +10,44 @@ from torch.nn import functional as F
 
 from divlib.models.kernels import compiler
 from divlib.models.kernels.tensors import channels_last, differentiable_gradients, finished, suited
+
+_ARRAYS = "x shortcut dy dshortcut y weight bias running_mean running_var statistics gradients sums"
+
+
+class Settings(NamedTuple):
+    """What a batch norm has besides its weight and bias."""
+
+    running_mean: Tensor | None
+    running_var: Tensor | None
+    momentum: float
+    eps: float
+
+    def fit(self, channels: int, weight: Tensor | None, bias: Tensor | None) -> bool:
+        running = [] if self.running_mean is self.running_var is None else [self.running_mean, self.running_var]
+        return all(
+            x is not None and x.is_cpu and x.dtype == torch.float32 and x.shape == (channels,) and x.is_contiguous()
+            for x in (weight, bias, *running)
+        )
+
+
+class Norm(ctypes.Structure):
+    """The C structure of that name, for one direction. `found` is what that direction fills: the `statistics`,
+    or where those are given, the `gradients`."""
+
+    _fields_ = (
+        *((name, ctypes.c_long) for name in ("rows", "channels", "relu")),
+        *((name, ctypes.c_double) for name in ("eps", "momentum")),
+        *((name, ctypes.c_void_p) for name in _ARRAYS.split()),
+    )
+
+    def __init__(self, x: Tensor, relu: bool, eps: float = 0, momentum: float = 0, **arrays: Tensor | None) -> None:
+        channels = x.shape[1]
+        sums = x.new_zeros(torch.get_num_threads(), 2, channels, dtype=torch.float64)
+        found = "gradients" if "statistics" in arrays else "statistics"
+        self.found = x.new_empty(2, channels)
+        self.arrays = {"x": x, "sums": sums, found: self.found, **arrays}  # kept alive
+        pointers = {name: array.data_ptr() for name, array in self.arrays.items() if array is not None}
+        super().__init__(x.numel() // channels, channels, relu, eps, momentum, **pointers)
 
 
 def batch_norm(
@@ -25,19 +64,24 @@ def batch_norm(
     relu: bool = False,
 ) -> Tensor:
     """Stands in for `F.batch_norm`, and leaves to it whatever the kernel cannot do."""
+    settings = Settings(running_mean, running_var, momentum, eps)
     if (
         training
-        and suited(input, weight, bias, shortcut)
-        and all(x is not None and x.shape == input.shape[1:2] and x.is_contiguous() for x in (weight, bias))
+        and suited(input, shortcut)
+        and settings.fit(input.shape[1], weight, bias)
         and (shortcut is None or shortcut.shape == input.shape)
         and input.numel() > input.shape[1]
         and (kernels := compiler.library_for(input.shape[1]))
     ):
-        running = None if running_mean is None else (running_mean, running_var, momentum)
-        return _Normalisation.apply(input, weight, bias, shortcut, relu, eps, running, kernels)
+        return _Normalisation.apply(input, weight, bias, shortcut, relu, settings, kernels)
     return finished(
         F.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps), shortcut, relu
     )
+
+
+def plain_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    """PyTorch's own, on the batch's statistics, for a second derivative."""
+    return torch.batch_norm(x, weight, bias, None, None, True, 0, eps, False)
 
 
 class _Normalisation(torch.autograd.Function):
@@ -49,47 +93,33 @@ class _Normalisation(torch.autograd.Function):
         bias: Tensor,
         shortcut: Tensor | None,
         relu: bool,
-        eps: float,
-        running: tuple[Tensor, Tensor, float] | None,
+        settings: Settings,
         kernels: ctypes.CDLL,
     ) -> Tensor:
-        rows, channels = x.numel() // len(weight), len(weight)
-        centre = x[0, :, x.shape[2] // 2, x.shape[3] // 2].contiguous()  # near the mean, so that little cancels
-        offset, square = _moments(kernels, x, centre) / rows
-        mean, variance = (centre + offset).float(), (square - offset.square()).clamp_min(0).float()
-        if running:
-            running[0].lerp_(mean, running[2])
-            running[1].lerp_(variance * (rows / (rows - 1)), running[2])
-        ctx.kernels, ctx.eps, ctx.mean, ctx.inverse = kernels, eps, mean, (variance + eps).rsqrt()
         y, shortcut = torch.empty_like(x), None if shortcut is None else channels_last(shortcut)
-        compiler.call(kernels, "normalise", rows, channels, relu, x, mean, weight * ctx.inverse, bias, shortcut, y)
-        ctx.save_for_backward(x, weight, bias, y if relu else None)
+        norm = Norm(x, relu, weight=weight, bias=bias, shortcut=shortcut, **settings._asdict())
+        compiler.call(kernels, "moments", norm)
+        compiler.call(kernels, "normalise", norm, y)
+        ctx.kernels, ctx.relu, ctx.eps, ctx.added = kernels, relu, settings.eps, shortcut is not None
+        ctx.save_for_backward(x, weight, bias, norm.found, y if relu else None)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight, bias, y), dy, unused = ctx.saved_tensors, channels_last(dy), (None,) * 4
+        (x, weight, bias, statistics, y), dy, unused = ctx.saved_tensors, channels_last(dy), (None,) * 3
         if torch.is_grad_enabled():
-
-            def plain(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-                return torch.batch_norm(x, weight, bias, None, None, True, 0, ctx.eps, False)
-
             dy = dy if y is None else dy * (y > 0)
             dshortcut = dy if ctx.needs_input_grad[3] else None
-            return *differentiable_gradients(plain, (x, weight, bias), dy), dshortcut, *unused
+            return (
+                *differentiable_gradients(partial(plain_norm, eps=ctx.eps), (x, weight, bias), dy),
+                dshortcut,
+                *unused,
+            )
 
-        rows, channels = x.numel() // len(weight), len(weight)
-        dbias, product = _moments(ctx.kernels, x, ctx.mean, dy, y).float()
-        scale, dweight = weight * ctx.inverse, product * ctx.inverse
-        affine = scale, scale * dweight * ctx.inverse / -rows, scale * dbias / -rows
         dx, dshortcut = torch.empty_like(x), torch.empty_like(x) if ctx.needs_input_grad[3] else None
-        compiler.call(ctx.kernels, "normalise_back", rows, channels, x, ctx.mean, dy, y, *affine, dx, dshortcut)
+        y = y if ctx.added else None
+        norm = Norm(x, ctx.relu, weight=weight, bias=bias, statistics=statistics, dy=dy, y=y, dshortcut=dshortcut)
+        compiler.call(ctx.kernels, "moments_back", norm)
+        compiler.call(ctx.kernels, "normalise_back", norm, dx)
+        dbias, dweight = norm.found
         return dx, dweight, dbias, dshortcut, *unused
-
-
-def _moments(
-    kernels: ctypes.CDLL, x: Tensor, centre: Tensor, dy: Tensor | None = None, y: Tensor | None = None
-) -> Tensor:
-    sums = x.new_zeros(torch.get_num_threads(), 2, len(centre), dtype=torch.float64)
-    compiler.call(kernels, "moments", x.numel() // len(centre), len(centre), x, centre, dy, y, sums)
-    return sums.sum(0)

@@ -40,8 +40,9 @@ class Record:
         """The hardware, kernels and fast paths of the training. Times compare only between runs that share them."""
         environment = self.content["environment"]
         paths = {name: value for name, value in environment["speed"].items() if value}
-        ours = paths.pop("kernels", False) and not paths.keys() & {"bf16", "batched", "compile"}
-        kernels = "divlib's" if ours else "PyTorch's"
+        version = paths.pop("kernels", None)  # True stands for the first
+        ours = version and not paths.keys() & {"bf16", "batched", "compile"}
+        kernels = "PyTorch's" if not ours else "divlib's" if version is True else f"version {version} of divlib's"
         settings = "".join(f", {name} = {value}" for name, value in paths.items())
         processor = environment["hardware"] + (
             f" ({environment['instructions']})" if "instructions" in environment else ""

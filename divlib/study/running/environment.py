@@ -32,7 +32,7 @@ def environment(speed: Speed) -> dict[str, Any]:
         "hardware": hardware(torch.device(str(speed.device))),
         "instructions": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
-        "speed": paths | {"kernels": speed.device == "cpu" and kernels.available()},
+        "speed": paths | {"kernels": speed.device == "cpu" and kernels.available() and kernels.VERSION},
         "versions": {"python": platform.python_version(), **versions},
         "commit": commit(),
         "date": datetime.now(UTC).date().isoformat(),
