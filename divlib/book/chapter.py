@@ -151,6 +151,10 @@ class Chapter:
         runs = self._runs(at)(Row(row) if isinstance(row, str) else row).values()
         return Number(Series([record.value(metric, severity) for record in runs], dtype=float).mean())
 
+    def diverged(self, *rows: Row, at: str = "cpu") -> list[bool]:
+        """For each run of these rows, whether it diverged."""
+        return [record.diverged for row in rows for record in self._runs(at)(row).values()]
+
     def frame(self, row: Row, table: str, at: str = "cpu") -> DataFrame:
         """One of the records' tables, stacked over the row's seeds."""
         return next((source.frame([row], table) for source in self.sources if source.label == at), DataFrame())
