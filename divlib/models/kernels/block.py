@@ -89,10 +89,8 @@ class _Block(torch.autograd.Function):
         dy, between, skipped = channels_last(dy), torch.empty_like(a), torch.empty_like(y)
         bn1 = Norm(a, True, weight=weight1, bias=bias1, statistics=statistics1, dy=between)
         bn2 = Norm(b, True, weight=weight2, bias=bias2, statistics=statistics2, dy=dy, y=y, dshortcut=skipped)
-        conv1, conv2 = (
-            Convolution(ctx.kernels, x, filters1, 2 if ctx.added else 1),
-            Convolution(ctx.kernels, a, filters2, 1),
-        )
+        conv1 = Convolution(ctx.kernels, x, filters1, 2 if ctx.added else 1)
+        conv2 = Convolution(ctx.kernels, a, filters2, 1)
         compiler.call(ctx.kernels, "moments_back", bn2)
         dfilters2 = conv2.backward(dy, between, ctx.needs_input_grad[4], before=bn1, after=bn2)
         dx = torch.empty_like(x) if ctx.added else skipped
