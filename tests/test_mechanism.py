@@ -41,6 +41,29 @@ def test_channels_are_summed_up_in_the_order_of_the_layers():
     assert all(map(math.isnan, mechanism.channel_summary(pd.DataFrame())))
 
 
+def test_reliance_is_compared_at_the_first_layer_of_the_seeds_that_pair():
+    def channels(*reliances):
+        layers = [(seed, *layer) for seed, stem in enumerate(reliances) for layer in (("stem", stem), ("end", rising))]
+        return pd.DataFrame(layers, columns=["seed", "layer", "reliance"]).assign(raised=[rising] * len(layers))
+
+    rising, falling, mixed = [1, 2, 3], [3, 2, 1], [1, 3, 2]  # Spearman's 1, -1 and .5
+    change = mechanism.first_layer_reliance(channels(falling, mixed, falling), channels(rising, rising))
+    assert change == pytest.approx((-2 - 0.5) / 2) and change.seeds == "2 seeds"
+    assert math.isnan(mechanism.first_layer_reliance(pd.DataFrame(), channels(rising)))
+
+
+def test_an_arm_keeps_its_marker_whichever_arms_stand_beside_it():
+    def markers(*methods):
+        frame = pd.DataFrame({"method": methods}).assign(
+            setup="a", training_cpu_seconds=1, severity=5, count=1, corruption="fog", accuracy=0.4
+        )
+        return {line.get_gid(): line.get_marker() for line in mechanism.costs(frame).axes[0].lines}
+
+    many = markers("none", "none_2x", "noise_8", "noise_32", "noise_only", "noise_first_layer", "gaussian", "augmix")
+    assert len(set(many.values())) == len(many) == 8
+    assert markers("none", "noise_32", "gaussian").items() <= many.items()
+
+
 def test_a_cost_is_relative_to_independent_training_on_the_same_setup():
     lines = [("none", "a", 10), ("none", "b", 30), ("noise_only", "a", 20), ("noise_only", "b", 60)]
     frame = pd.DataFrame(lines, columns=["method", "setup", "training_cpu_seconds"]).assign(severity=5, count=1)

@@ -6,14 +6,16 @@ from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
 from divlib.book.figures import not_run, paired
-from divlib.book.findings import Number
+from divlib.book.findings import Gain, Number
 from divlib.book.marks import draw_band
 from divlib.book.style import backbone_label, look, method_label
 from divlib.display import PALETTE, canvas, counted, legend
 from divlib.evaluation.probes import BANDS
+from divlib.study.records.effects import Effect, Pair
 from divlib.study.records.measures import GROUPS
 
 _SPREAD = ["mean", "min", "max", "size"]
+_MARKERS = {"none_2x": "s", "noise_8": "v", "noise_32": "^", "noise_first_layer": "X"}  # variants on one axis
 
 
 def bands(frame: pd.DataFrame) -> Figure:
@@ -58,6 +60,14 @@ def channel_summary(frame: pd.DataFrame) -> tuple[Number, Number, Number]:
     return Number(layers["median"].iloc[0]), Number(layers["median"].iloc[-1]), Number(layers.correlation.mean())
 
 
+def first_layer_reliance(first: pd.DataFrame, second: pd.DataFrame) -> Gain:
+    """At the first batch norm, the correlation of raised variance with reliance: one arm's minus another's, by seed."""
+    if first.empty or second.empty:
+        return Gain(Effect(), 2)
+    sides = [_by_layer(frame).drop_duplicates("seed").set_index("seed").correlation for frame in (first, second)]
+    return Gain(Effect(tuple(Pair(*line) for line in pd.concat(sides, axis=1).dropna().itertuples())), 2)
+
+
 def _by_layer(frame: pd.DataFrame) -> pd.DataFrame:
     correlations = [spearmanr(*pair).statistic for pair in zip(frame.raised, frame.reliance, strict=True)]
     return frame.assign(median=frame.raised.map(np.median), correlation=correlations)
@@ -70,9 +80,11 @@ def lengths(frame: pd.DataFrame) -> Figure:
         return not_run()
     figure, ((ax,),) = canvas(1, 1, 3.0)
     networks = frame.groupby(["backbone", "members", "method"], sort=False)
-    for ((backbone, members, method), runs), (colour, marker) in zip(networks, PALETTE, strict=False):
+    for place, ((backbone, members, method), runs) in enumerate(networks):
+        colour, marker = PALETTE[place % len(PALETTE)]
         label = f"{backbone_label(str(backbone))}, {counted(members, 'member')}, {method_label(str(method))}"
         points = runs.groupby("epochs").accuracy.agg(_SPREAD)
+        points.index *= 1.035 ** (place - (len(networks) - 1) / 2)  # side by side at the same epochs
         ax.vlines(points.index, points["min"], points["max"], color=colour, lw=6, alpha=0.18)
         ax.plot(points["mean"], ":", marker=marker, color=colour, ms=7, label=label, gid=label)
         ax.plot(points["mean"][points["size"] == 1], marker, color=colour, mfc="white", ms=7)
@@ -99,9 +111,10 @@ def costs(frame: pd.DataFrame) -> Figure:
     }
     figure, (axes,) = canvas(1, len(views), 3.0, sharey=True)
     for (title, part), ax in zip(views.items(), axes, strict=True):
-        for (method, runs), marker in zip(part.groupby("method", sort=False), "osD^v<>pPXhd", strict=False):
+        for method, runs in part.groupby("method", sort=False):
             point = runs.cost.dropna().median(), np.average(runs.accuracy, weights=runs["count"])
-            color, label = look(str(method))[0], method_label(str(method))
+            (color, marker), label = look(str(method)), method_label(str(method))
+            marker = _MARKERS.get(str(method), marker)
             if runs.cost.isna().all():
                 ax.axhline(point[1], color=color, ls=":", label=f"{label} (timed on another machine)", gid=method)
             else:
