@@ -130,9 +130,11 @@ def noise_or_diversity(sources: Sequence[Results]) -> Output:
             continue
         pairs = [("sd", "none"), ("noise_only", "none"), ("sd", "noise_only")]
         sd, noise, beyond = (effects(*pair)[profile] for pair in pairs)
+        # An effect with other seeds than those in the heading says so.
+        by_sd, by_noise = (described(one) + f" ({seeds(one)})" * (seeds(one) != seeds(beyond)) for one in (sd, noise))
         paragraphs.append(
             f"**{name}** (CIFAR-10, `{profile}` profile, {seeds(beyond)}). Against independent training, accuracy "
-            f"at severity 5 changes by {described(sd)} with Sample Diversity, and by {described(noise)} with the noise "
+            f"at severity 5 changes by {by_sd} with Sample Diversity, and by {by_noise} with the noise "
             f"batch and no diversity loss. The loss itself accounts for {described(beyond)}. {_reading(noise, beyond)}"
         )
     if missing:
