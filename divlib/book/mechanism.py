@@ -64,7 +64,7 @@ def first_layer_reliance(first: pd.DataFrame, second: pd.DataFrame) -> Gain:
     """At the first batch norm, the correlation of raised variance with reliance: one arm's minus another's, by seed."""
     if first.empty or second.empty:
         return Gain(Effect(), 2)
-    sides = [_by_layer(frame).drop_duplicates("seed").set_index("seed").correlation for frame in (first, second)]
+    sides = [_by_layer(frame.drop_duplicates("seed")).set_index("seed").correlation for frame in (first, second)]
     return Gain(Effect(tuple(Pair(*line) for line in pd.concat(sides, axis=1).dropna().itertuples())), 2)
 
 
