@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from divlib.book.style import look, method_label
+from divlib.book.style import line_style, look, method_label
 from divlib.display import number
 
 _OFF_SCALE = ("sd_separate",)  # so far below the rest that it would flatten them: its mean is written at the edge
@@ -12,11 +12,10 @@ _OFF_SCALE = ("sd_separate",)  # so far below the rest that it would flatten the
 
 def draw_line(ax: Axes, method: str, x: object, y: object, markers: bool = True) -> None:
     colour, marker = look(method)
-    style = "--" if marker == "*" else "-"
     ax.plot(
         np.array(x),
         np.array(y),
-        style,
+        line_style(method),
         color=colour,
         marker=marker * markers,
         ms=4,

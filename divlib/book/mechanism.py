@@ -15,7 +15,6 @@ from divlib.study.records.effects import Effect, Pair
 from divlib.study.records.measures import GROUPS
 
 _SPREAD = ["mean", "min", "max", "size"]
-_MARKERS = {"none_2x": "s", "noise_8": "v", "noise_32": "^", "noise_first_layer": "X"}  # variants on one axis
 
 
 def bands(frame: pd.DataFrame) -> Figure:
@@ -114,7 +113,6 @@ def costs(frame: pd.DataFrame) -> Figure:
         for method, runs in part.groupby("method", sort=False):
             point = runs.cost.dropna().median(), np.average(runs.accuracy, weights=runs["count"])
             (color, marker), label = look(str(method)), method_label(str(method))
-            marker = _MARKERS.get(str(method), marker)
             if runs.cost.isna().all():
                 ax.axhline(point[1], color=color, ls=":", label=f"{label} (timed on another machine)", gid=method)
             else:

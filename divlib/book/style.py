@@ -15,6 +15,8 @@ from divlib.study.records.measures import QUANTITIES
 _PARENTS = ("none", "sd", "adp", "nc", "chi2", "weight_cos", "noise_only", "fdl", "fdl_control")
 LOOKS = dict(zip(_PARENTS, PALETTE, strict=True)) | {"gaussian": ("#6A3D9A", "p"), "augmix": ("#8C510A", "<")}
 _OWN_COLOURS = ("#332288", "#117733", "#AA4499", "#999933", "#661100", "#EE3377")  # Paul Tol's
+# A variant is a star, but for those that meet another of their colour on one axis.
+_VARIANT_MARKERS = {"none_2x": "s", "noise_8": "v", "noise_32": "^", "noise_first_layer": "X"}
 
 
 def look(method: str) -> tuple[str, str]:
@@ -23,7 +25,12 @@ def look(method: str) -> tuple[str, str]:
     if declared.own:
         return _OWN_COLOURS[zlib.crc32(declared.label.encode()) % len(_OWN_COLOURS)], "h"
     parent = declared.fields.get("regularizer", method.partition("_")[0]).partition("+")[0].removesuffix("_chi2")
-    return LOOKS.get(method, (LOOKS.get(parent, LOOKS["none"])[0], "*"))
+    return LOOKS.get(method, (LOOKS.get(parent, LOOKS["none"])[0], _VARIANT_MARKERS.get(method, "*")))
+
+
+def line_style(method: str) -> str:
+    """A variant's line is dashed."""
+    return "-" if method in LOOKS or get_method(method).own else "--"
 
 
 def method_label(method: str) -> str:
