@@ -39,6 +39,12 @@ def test_the_front_page_judges_every_claim(book):
     assert (book / "index.html").read_text(encoding="utf-8").count('<span class="verdict ') == len(CLAIMS)
 
 
+def test_the_first_screen_reaches_the_plot(book, browser):
+    page = browser.new_page(viewport={"width": 1280, "height": 720}, offline=True)
+    page.goto((book / "index.html").as_uri())
+    assert page.locator(".divlib-forest summary").nth(2).evaluate("e => e.getBoundingClientRect().bottom") < 720
+
+
 def test_every_page_works_offline_on_a_dark_phone(book, browser):
     page, requested = browser.new_page(viewport={"width": 390, "height": 800}, color_scheme="dark", offline=True), set()
     page.on("request", lambda request: requested.add(urlsplit(request.url)))

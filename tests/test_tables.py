@@ -15,11 +15,13 @@ from references.headline import README, table_lines
 
 from divlib._cells import as_text
 from divlib.book import figures
+from divlib.book.captions import provenance
 from divlib.book.chapter import Chapter
 from divlib.book.downloads import latex
 from divlib.book.style import method_label
 from divlib.display import canvas, legend
 from divlib.models import kernels
+from divlib.study.papers.predictions import single
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.study.records import SHIPPED
@@ -101,6 +103,15 @@ def test_a_legend_of_long_names_stays_inside_the_figure():
 def test_one_of_a_thing_is_singular():
     chapter = Chapter({"records": str(FROZEN), "members": 1, "epochs": 1, "regularizers": "none"})
     assert "; 1 member; 1 epoch;" in chapter.table("fig5").text
+
+
+def test_a_caption_lists_the_epochs_and_sets_pretraining_apart():
+    results = Chapter({"records": str(FROZEN)}).main
+    lengths = [single("none", length=length) for length in (8, None, 2)]
+    pair = Row("fdl", "fdl", members=2)
+    assert "; 4, 8 or 32 epochs;" in provenance(results, lengths)
+    assert "; 4 epochs, after 0.01 of pretraining;" in provenance(results, [pair])
+    assert "; 4 epochs, for FDL after 0.01 of pretraining;" in provenance(results, [Row(), pair])
 
 
 @pytest.mark.parametrize("setting", ["kernels", "compile", "batched", "bf16"])

@@ -9,16 +9,16 @@ from matplotlib.figure import Figure
 from pandas import DataFrame, Series, concat
 
 from divlib.book import mechanism, verdicts
+from divlib.book.captions import gaps, listed, provenance
 from divlib.book.cells import Column
 from divlib.book.explorer import explorer
 from divlib.book.figures import not_run
 from divlib.book.findings import Gain, Number, Statement, closest, paragraph
 from divlib.book.output import Output, picture, prose, stacked
 from divlib.book.parameters import Parameters
-from divlib.book.style import dataset_label, method_label, network_label
+from divlib.book.style import method_label
 from divlib.book.tables import plain_table, results_table, scales_table
-from divlib.display import counted, theme
-from divlib.spec import Spec
+from divlib.display import theme
 from divlib.study.papers.experiments import get_experiment
 from divlib.study.papers.predictions import PREDICTIONS
 from divlib.study.papers.profiles import PROFILES
@@ -56,7 +56,7 @@ class Chapter:
     def table(self, experiment: str, columns: Sequence[Column] = PAPER_COLUMNS) -> Output:
         if not (rows := self.rows(experiment)):
             return prose(_NO_ROWS)
-        notes = [_provenance(source, rows) for source in self._shown(rows)]
+        notes = [provenance(source, rows) for source in self._shown(rows)]
         note = " ".join([*notes, "Means ± standard deviations over seeds."])
         anchors = sorted({verdicts.anchor(experiment, *column) for column in columns} - self._anchors)
         self._anchors.update(anchors)
@@ -87,13 +87,13 @@ class Chapter:
         rows = list(filter(only, self.rows(experiment)))
         shown = [source for source in self.sources if source.label in PROFILES and any(map(source.runs, rows))]
         frames = [source.frame(rows, "severity").assign(source=source.label) for source in shown]
-        note = " ".join(_provenance(source, rows) + _gaps(source, rows) for source in shown)
+        note = " ".join(provenance(source, rows) + gaps(source, rows) for source in shown)
         with theme():
             return picture(draw(concat(frames)) if any(map(len, frames)) else not_run(), note)
 
     def explorer(self, experiment: str) -> Output:
         rows = self.rows(experiment)
-        return explorer(rows, self.sources, " ".join(_provenance(source, rows) for source in self.sources))
+        return explorer(rows, self.sources, " ".join(provenance(source, rows) for source in self.sources))
 
     def scoreboard(self, chapter: str | None = None) -> Output:
         """The claims that one chapter tests, or all of them with links to their chapters."""
@@ -106,7 +106,7 @@ class Chapter:
         if not PROFILES[self.selection.profile].decides:
             note += f" The {self.selection.profile} profile illustrates, and supports no verdict."
         if changes := self.selection.overrides | {k: v for k, v in self.selection.axes.items() if k == "seed"}:
-            note += f" These are not the fixed protocol's verdicts: {_listed(changes)}."
+            note += f" These are not the fixed protocol's verdicts: {listed(changes)}."
         return verdicts.scoreboard(judgements, note, chapter)
 
     def predictions(self) -> Output:
@@ -182,48 +182,7 @@ class Chapter:
 def _figure(source: Results, rows: list[Row], table: str, draw: Callable[[DataFrame], Figure]) -> tuple[Figure, str]:
     frame = source.frame(rows, table)
     if "method" not in frame or frame.empty:
-        return not_run(), _provenance(source, rows) + _gaps(source, rows)
+        return not_run(), provenance(source, rows) + gaps(source, rows)
     seeds = frame.groupby(list(asdict(Row())), dropna=False).seed.nunique()
     count = f" Seeds for each method: {' to '.join(map(str, sorted({seeds.min(), seeds.max()})))}."
-    return draw(frame), _provenance(source, rows) + count + _gaps(source, rows)
-
-
-def _provenance(source: Results, rows: list[Row]) -> str:
-    rows = [row for row in rows if source.plans(row) or source.runs(row)] or rows
-    specs = [spec for row in rows for spec in list(source.specs(row).values())[:1]]
-    if not specs:
-        return f"{source.label} profile."
-    sizes = {r.content["spec"]["dataset"]: r.content["data"] for row in rows for r in source.runs(row).values()}
-    data = []
-    for name, subset in dict.fromkeys((spec.dataset, spec.subset) for spec in specs):
-        details = [f"{sizes[name][part]['size']:,} {part}" for part in ("train", "test") if name in sizes]
-        details += ["not the official test set"] * (name == "svhn" and subset == "reduced")
-        data.append(dataset_label(name) + (f" ({', '.join(details)})" if details else ""))
-    members = {spec.members for spec in specs}
-    epochs = " or ".join(dict.fromkeys(map(_epochs, sorted(specs, key=lambda spec: spec.recipe.epochs))))
-    parts = [
-        ", ".join(data),
-        ", ".join(dict.fromkeys(map(network_label, specs))),
-        counted(members.pop(), "member") if len(members) == 1 else "",
-        counted(epochs, "epoch"),
-        " and ".join(sorted({spec.corruptions for spec in specs})) + " corruptions",
-        _listed({name: value for name, value in source.selection.overrides.items() if name != "epochs"}),
-    ]
-    return f"{source.label} profile: {'; '.join(filter(None, parts))}."
-
-
-def _epochs(spec: Spec) -> str:
-    recipe = spec.recipe
-    return f"{recipe.pretrain_epochs:g} + " * (spec.architecture == "fdl") + str(recipe.epochs)
-
-
-def _gaps(source: Results, rows: list[Row]) -> str:
-    rows = [row for row in rows if source.plans(row) or source.runs(row)]
-    missing = sum(not source.runs(row) for row in rows)
-    failed = [method_label(row.method) for row in rows if any(r.diverged for r in source.runs(row).values())]
-    text = f" Not run: {missing} of {len(rows)} rows." if 0 < missing < len(rows) else ""
-    return text + (f" Diverged, and not drawn: seeds of {', '.join(dict.fromkeys(failed))}." if failed else "")
-
-
-def _listed(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} = {value}" for name, value in settings.items())
+    return draw(frame), provenance(source, rows) + count + gaps(source, rows)

@@ -70,7 +70,8 @@ def column_label(metric: str, severity: int | None) -> str:
 def plain_table(name: str, frame: pd.DataFrame, note: str = "") -> Output:
     """Any small DataFrame, in the same look."""
     shown = frame.map(lambda v: number(v) if isinstance(v, float) else f"{v:,}" if isinstance(v, int) else v)
-    page = {"frame": shown, "folded": len(frame) > LONGEST_OPEN}
+    worded = [column.astype(str).str.match("[A-Za-z]").all() for _, column in shown.items()]
+    page = {"frame": shown, "worded": worded, "folded": len(frame) > LONGEST_OPEN}
     html = TEMPLATES.get_template("table.html").render(**page, note=note, downloads=downloads(name, frame, shown))
     return Output("text/html", html, f"{shown.to_csv(index=False, sep='|')}{note}")
 
@@ -91,7 +92,9 @@ def scales_table(sources: Sequence[Results]) -> Output:
             spec, line = source.selection.spec(Row()), measured(Row(), source, [("accuracy", 0)], None)
             lines.append([source.label, network_label(spec), spec.recipe.epochs, line.seeds, line.cells[0].mean])
     frame = pd.DataFrame(lines, columns=["runs", "network", "epochs", "seeds", "clean accuracy"])
-    return plain_table("scales", frame, "Five members, trained independently on CIFAR-10 as a TreeNet.")
+    return plain_table(
+        "scales", frame, "CIFAR-10, with no regularizer: a TreeNet, whose five members share their first layers."
+    )
 
 
 def presets_table() -> Output:
