@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from divlib import Speed
+from divlib.spec import Spec
 from divlib.study.papers.selection import Selection
 from divlib.study.records import TABLES, Record, Store
+from divlib.study.running import estimate
 from divlib.study.running.run import run
 from divlib.study.running.sweep import sweep
 
@@ -44,6 +46,14 @@ def test_a_sweep_makes_what_the_dry_run_lists_and_merges_by_copying(cli):
     assert results("elsewhere") == results("runs")
     assert cli(*TWO_RUNS, "--reevaluate") == "2 finished, 0 missing\n"
     assert cli(*TWO_RUNS, "--dry-run") == "0 missing\n"
+
+
+def test_the_estimate_does_not_depend_on_which_run_comes_first(monkeypatch):
+    paces = {"resnet8": 1e-3, "convnet": 1.0}
+    monkeypatch.setattr(estimate, "_seconds_per_image", lambda spec, speed: paces[spec.backbone])
+    common = [Spec(backbone="resnet8").replace(seed=seed) for seed in range(3)]
+    rare = Spec(dataset="mnist", backbone="convnet", architecture="deep")
+    assert estimate.seconds([rare, *common], CPU) == pytest.approx(estimate.seconds([*common, rare], CPU))
 
 
 def test_a_sweep_goes_on_after_a_diverged_run(cli):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from statistics import mode
 
 import torch
 from torch import Tensor, nn
@@ -20,10 +21,13 @@ def seconds(specs: Sequence[Spec], speed: Speed) -> float:
     """The time for one worker to make all of `specs`, roughly."""
     if not specs:
         return 0.0
-    probe = min(specs[:8], key=lambda spec: spec.architecture == "fdl")
-    probe = probe.replace(architecture="deep", members=1, regularizer="none", split_batch=False, ortho_init=0)
+    probe = mode(map(_one_plain_member, specs))  # the commonest, since networks differ in their time per multiply-add
     with one_thread():
         return sum(map(_work, specs)) * _seconds_per_image(probe, speed) / _per_image(_network(probe))
+
+
+def _one_plain_member(spec: Spec) -> Spec:
+    return _network(spec).replace(architecture="deep", members=1, batch_size=spec.recipe.batch_size)
 
 
 def _like(spec: Spec) -> Builtin:
