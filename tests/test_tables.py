@@ -91,6 +91,12 @@ def test_another_profile_without_a_pair_to_compare_is_left_out_of_a_figure(tmp_p
     assert not shown(figures.dots) and not shown(figures.differences, Row().__eq__)
 
 
+def test_another_profile_with_one_point_of_a_curve_is_left_out_of_a_figure():
+    chapter = Chapter({})
+    assert "overnight profile" in chapter.figure("fig3", figures.curves, ["accuracy"], x="severity").text
+    assert "overnight profile" not in chapter.figure("fig3", figures.curves, ["accuracy"], x="members").text
+
+
 def test_a_legend_of_long_names_stays_inside_the_figure():
     figure, ((ax,),) = canvas(1, 1)
     for index in range(6):

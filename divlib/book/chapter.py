@@ -75,9 +75,11 @@ class Chapter:
         """Draw with a function of `divlib.book.figures`, from the records' table `of`, for `only` some rows."""
         if not (rows := list(filter(only, self.rows(experiment)))):
             return prose(_NO_ROWS)
-        # Another profile may have runs of these rows, and yet no pair to compare.
+        # Another profile may have runs of these rows, and yet no pair to compare, or one point of a curve.
         first, *others = self._shown(rows)
         shown = [first, *(s for s in others if sum(bool(s.runs(row)) for row in rows) >= min(2, len(rows)))]
+        if "x" in options:
+            shown[1:] = [s for s in shown[1:] if s.frame(rows, of)[options["x"]].nunique() > 1]
         with theme():
             drawn = [_figure(s, rows, of, lambda frame: draw(frame, *args, **options)) for s in shown]
         return stacked([picture(*one) for one in drawn[:1] + [one for one in drawn[1:] if one[0].axes[0].axison]])
