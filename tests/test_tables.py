@@ -97,6 +97,12 @@ def test_another_profile_with_one_point_of_a_curve_is_left_out_of_a_figure():
     assert "overnight profile" not in chapter.figure("fig3", figures.curves, ["accuracy"], x="members").text
 
 
+def test_another_profile_whose_runs_all_diverged_is_left_out_of_a_curve(monkeypatch):
+    monkeypatch.setattr(Record, "diverged", property(lambda record: record.content["spec"]["backbone"] == "resnet20"))
+    text = Chapter({}).figure("fig3", figures.curves, ["accuracy"], x="members").text
+    assert "cpu profile" in text and "overnight profile" not in text
+
+
 def test_a_legend_of_long_names_stays_inside_the_figure():
     figure, ((ax,),) = canvas(1, 1)
     for index in range(6):

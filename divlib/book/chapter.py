@@ -75,11 +75,8 @@ class Chapter:
         """Draw with a function of `divlib.book.figures`, from the records' table `of`, for `only` some rows."""
         if not (rows := list(filter(only, self.rows(experiment)))):
             return prose(_NO_ROWS)
-        # Another profile may have runs of these rows, and yet no pair to compare, or one point of a curve.
         first, *others = self._shown(rows)
-        shown = [first, *(s for s in others if sum(bool(s.runs(row)) for row in rows) >= min(2, len(rows)))]
-        if "x" in options:
-            shown[1:] = [s for s in shown[1:] if s.frame(rows, of)[options["x"]].nunique() > 1]
+        shown = [first, *(s for s in others if _compares(s, rows, of, options.get("x")))]
         with theme():
             drawn = [_figure(s, rows, of, lambda frame: draw(frame, *args, **options)) for s in shown]
         return stacked([picture(*one) for one in drawn[:1] + [one for one in drawn[1:] if one[0].axes[0].axison]])
@@ -179,6 +176,13 @@ class Chapter:
         found = [source for source in self.sources if any(map(source.runs, rows))]
         expected = not found or any(map(self.main.plans, rows))
         return [source for source in self.sources if source in found or (source is self.main and expected)]
+
+
+def _compares(source: Results, rows: list[Row], table: str, x: str | None) -> bool:
+    """Whether a profile has runs of a pair of these rows and, for a curve along `x`, more than one point."""
+    if sum(bool(source.runs(row)) for row in rows) < min(2, len(rows)):
+        return False
+    return x is None or len(set(source.frame(rows, table).get(x, ()))) > 1
 
 
 def _figure(source: Results, rows: list[Row], table: str, draw: Callable[[DataFrame], Figure]) -> tuple[Figure, str]:
