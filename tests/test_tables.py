@@ -14,17 +14,20 @@ from PIL import Image
 from references.headline import README, table_lines
 
 from divlib._cells import as_text
-from divlib.book import figures
+from divlib.book import figures, verdicts
 from divlib.book.captions import provenance
 from divlib.book.chapter import Chapter
 from divlib.book.downloads import latex
 from divlib.book.style import method_label
 from divlib.display import canvas, legend
 from divlib.models import kernels
+from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.predictions import single
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.study.records import SHIPPED
+from divlib.study.records.effects import Effect, Pair
+from divlib.study.records.judgements import Judgement
 from divlib.study.records.record import Record
 
 FROZEN = Path(__file__).parent / "references/frozen"
@@ -155,6 +158,20 @@ def test_times_from_two_versions_of_the_kernels_are_told_apart():
 def test_a_changed_setting_never_shows_the_records_of_another():
     chapter = Chapter({"records": str(FROZEN), "overrides": {"lr": 0.123}})
     assert "**25 not run**" in chapter.tally().text and "lr = 0.123" in chapter.scoreboard().text
+
+
+def test_verdicts_from_two_profiles_say_which_decides_and_what_the_other_found():
+    def effect(*differences):
+        return Effect(tuple(Pair(seed, value, 0) for seed, value in enumerate(differences)))
+
+    claim, small = next(claim for claim in CLAIMS if claim.expect == "higher"), effect(-0.02, -0.021, -0.019)
+    early = Judgement(claim, {"cpu": small, "overnight": effect(0.02, 0.021)})
+    late = Judgement(claim, {"cpu": small, "overnight": effect(0.02, 0.021, 0.019)})
+    assert verdicts.tally([early, late, early]).text.endswith("We judge 2 at `cpu` and 1 at `overnight`.")
+    html = verdicts.scoreboard([early, late], "", "shift").content
+    assert re.findall(r'"source-(\d)" role="img" title="judged at (\w+)', html) == [("1", "cpu"), ("2", "overnight")]
+    assert re.findall(r"Judged alone: (\w+)", html) == ["contradicted"]
+    assert "judge" not in verdicts.tally([early]).text + verdicts.scoreboard([early], "", "shift").content.lower()
 
 
 def test_text_stays_text_in_spreadsheets_and_latex():

@@ -53,7 +53,7 @@ def summary(one: Judgement) -> dict[str, str]:
         "ours": described(one.effect, digits(claim)),
         "profile": one.profile or "–",
         "pairs": seeds(one.effect),
-        "verdict": _OUTCOMES.get(one.verdict, one.verdict) if claim.predicted else one.verdict,
+        "verdict": _outcome(claim, one.effect),
         "holds published": inside,
         "survives Holm": ("yes" if one.survives_holm else "no") if decided else "–",
     }
@@ -83,6 +83,8 @@ def scoreboard(judgements: Sequence[Judgement], note: str, chapter: str | None) 
         later = one.effects.get("cpu", Effect()).from_seed(claim.seen) if claim.seen else Effect()
         return {"judged": one, "words": summary(one), "digits": digits(claim), "links": links, "later": later}
 
+    if mixed := len(_deciding(judgements)) > 1:
+        note += " The square beside a verdict has the colour of the profile that decides it."
     shown = pd.DataFrame(map(summary, judgements))
     numbers = [
         {"published": x.published, "effect": x.effect.mean, "low": x.effect.interval[0], "high": x.effect.interval[1]}
@@ -95,11 +97,13 @@ def scoreboard(judgements: Sequence[Judgement], note: str, chapter: str | None) 
     html = TEMPLATES.get_template("scoreboard.html").render(
         panels=[(title, reach, list(map(line, group))) for title, reach, group in panels(judgements)],
         sources=list(dict.fromkeys(label for one in judgements for label in one.effects)),
+        mixed=mixed,
         published=any(one.published is not None for one in judgements),
         note=note,
         downloads=files,
         number=number,
         described=described,
+        outcome=_outcome,
         seeds=seeds,
         margin=MARGIN,
     )
@@ -113,6 +117,9 @@ def tally(judgements: Sequence[Judgement]) -> Output:
         shown = ["supported", "contradicted", "inconclusive"] + ["not run"] * ("not run" in counts)
         parts = [f"{counts[verdict]} {verdict}" if ours else f"**{counts[verdict]} {verdict}**" for verdict in shown]
         sentences.append(f"Of {whose} {counts.total()} claims: {', '.join(parts[:-1])} and {parts[-1]}.")
+    if len(deciding := _deciding(judgements)) > 1:
+        *most, last = (f"{count} at `{profile}`" for profile, count in deciding.most_common())
+        sentences.append(f"We judge {', '.join(most)} and {last}.")
     return prose(" ".join(sentences))
 
 
@@ -140,6 +147,16 @@ def noise_or_diversity(sources: Sequence[Results]) -> Output:
     if missing:
         paragraphs.append(f"Sample Diversity against its noise-only control is not run for: {', '.join(missing)}.")
     return prose("\n\n".join(paragraphs))
+
+
+def _outcome(claim: Claim, effect: Effect) -> str:
+    verdict = effect.verdict(claim.expect)
+    return _OUTCOMES.get(verdict, verdict) if claim.predicted else verdict
+
+
+def _deciding(judgements: Sequence[Judgement]) -> Counter[str]:
+    """How many of these claims each profile decides."""
+    return Counter(one.profile for one in judgements if one.profile)
 
 
 def _reading(noise: Effect, beyond: Effect) -> str:
