@@ -167,7 +167,7 @@ def test_verdicts_from_two_profiles_say_which_decides_and_what_the_other_found()
     claim, small = next(claim for claim in CLAIMS if claim.expect == "higher"), effect(-0.02, -0.021, -0.019)
     early = Judgement(claim, {"cpu": small, "overnight": effect(0.02, 0.021)})
     late = Judgement(claim, {"cpu": small, "overnight": effect(0.02, 0.021, 0.019)})
-    assert verdicts.tally([early, late, early]).text.endswith("We judge 2 at `cpu` and 1 at `overnight`.")
+    assert verdicts.tally([early, late, early]).text.endswith("we judge 2 at `cpu` and 1 at `overnight`.")
     html = verdicts.scoreboard([early, late], "", "shift").content
     assert re.findall(r'"source-(\d)" role="img" title="judged at (\w+)', html) == [("1", "cpu"), ("2", "overnight")]
     assert re.findall(r"Judged alone: (\w+)", html) == ["contradicted"]

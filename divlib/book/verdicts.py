@@ -119,7 +119,7 @@ def tally(judgements: Sequence[Judgement]) -> Output:
         sentences.append(f"Of {whose} {counts.total()} claims: {', '.join(parts[:-1])} and {parts[-1]}.")
     if len(deciding := _deciding(judgements)) > 1:
         *most, last = (f"{count} at `{profile}`" for profile, count in deciding.most_common())
-        sentences.append(f"We judge {', '.join(most)} and {last}.")
+        sentences.append(f"In all, we judge {', '.join(most)} and {last}.")
     return prose(" ".join(sentences))
 
 

@@ -50,6 +50,7 @@ def forest(chapter):
         ax.set_yticks(range(len(claims)), [one.claim.text for one in claims])
         ax.set(title=title, ylim=(len(claims) - 0.5, -0.5))
     axes[-1].set_xlabel("difference: seeds, mean, 95% interval")
+    axes[-1].locator_params(axis="x", nbins=5)
     legend(figure)
     return png(figure)
 
