@@ -38,7 +38,6 @@ class Gain(Number):
         self.low, self.high = effect.interval
         self.positive, self.negative = effect.enough and self.low > 0, effect.enough and self.high < 0
         self.unclear = bool(effect.pairs) and not (self.positive or self.negative)
-        self.too_few = bool(effect.pairs) and not (effect.enough or effect.diverged)
 
     def __format__(self, style: str) -> str:
         return self.text.replace(" ", "\N{NO-BREAK SPACE}")
