@@ -27,7 +27,7 @@ ADVICE = [
     ("accuracy within about a point either way", ["chi2", "nc", "adp"], {"severity": 0}, -POINT, POINT),
     ("no gain, and", ["weight_cos"], {}, -1, 0.005),
     ("a BatchEnsemble loses 4 to 10 points", ["weight_cos"], {"severity": 0, "kinds": ["batch"]}, -0.105, -0.035),
-    ("on CIFAR-10 no change in ECE", ["adp"], {"metric": "ece_clean_t", "on": ["cifar10"]}, -0.01, 0.01),
+    ("and so is ECE on CIFAR-10", ["adp"], {"metric": "ece_clean_t", "on": ["cifar10"]}, -POINT, POINT),
     ("6 to 23 points", ["adp_averaged"], {"second": "adp", "metric": "member_accuracy", "severity": 0}, -0.235, -0.055),
     ("On SVHN, `sd` gained nothing", ["sd"], {"on": ["svhn"]}, -1, 0.005),
 ]
