@@ -38,6 +38,7 @@ class Gain(Number):
         self.low, self.high = effect.interval
         self.positive, self.negative = effect.enough and self.low > 0, effect.enough and self.high < 0
         self.unclear = bool(effect.pairs) and not (self.positive or self.negative)
+        self.matches = effect.verdict("equal") == "supported"
 
     def __format__(self, style: str) -> str:
         return self.text.replace(" ", "\N{NO-BREAK SPACE}")
