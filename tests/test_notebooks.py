@@ -16,6 +16,7 @@ from divlib.book.lab import write_copies
 from divlib.book.parameters import Parameters
 from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.experiments import EXPERIMENTS
+from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.study.running import estimate
 
@@ -61,6 +62,15 @@ def test_a_statement_that_fails_stops_the_shipped_book_and_is_marked_in_any_othe
     changed = Chapter({"records": str(tmp_path), "epochs": 1})
     assert changed.say(*statements).text.startswith("Plain. True. <s>False.</s> *[These records do not")
     assert f"{changed.gain('sd')}" == "–" and not (changed.gain("sd").positive or changed.gain("sd") > 0)
+    assert changed.gain("sd").seeds == "no seeds"
+
+
+def test_prose_takes_the_published_figures_from_the_papers_tables(tmp_path):
+    chapter = Chapter({"records": str(tmp_path), "epochs": 1})  # which has no runs
+    two = chapter.gain(Row("fdl", "fdl", members=2), Row("single", "fdl", members=1), severity=0)
+    gains = chapter.gain("sd"), chapter.gain("sd", metric="nll_scaled"), two, chapter.gain("noise_only")
+    assert [f"{gain.published}" for gain in gains] == ["+.022", "−.168", "+.0136", "–"]
+    assert [f"{chapter.published(method, 'ece_scaled')}" for method in ("none", "noise_only")] == [".234", "–"]
 
 
 def test_the_lab_copies_have_no_role_left_and_are_never_overwritten(tmp_path):

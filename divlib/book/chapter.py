@@ -22,6 +22,7 @@ from divlib.display import theme
 from divlib.study.papers.experiments import get_experiment
 from divlib.study.papers.predictions import PREDICTIONS
 from divlib.study.papers.profiles import PROFILES
+from divlib.study.papers.published import published, published_difference
 from divlib.study.papers.rows import Row
 from divlib.study.records import SHIPPED
 from divlib.study.records.effects import Effect, Runs
@@ -144,11 +145,17 @@ class Chapter:
         """
         first = Row(first) if isinstance(first, str) else first
         second = replace(first, method=second) if isinstance(second, str) else second
-        return Gain(Effect.of(self._runs(at), [first], [second], metric, severity), 4 if first.is_fdl else 3)
+        comparison = [first], [second], metric, severity
+        return Gain(Effect.of(self._runs(at), *comparison), 4 if first.is_fdl else 3, published_difference(*comparison))
 
     def mean(self, row: Row | str, metric: str = "accuracy", severity: int = 5, at: str = "cpu") -> Number:
         runs = self._runs(at)(Row(row) if isinstance(row, str) else row).values()
         return Number(Series([record.value(metric, severity) for record in runs], dtype=float).mean())
+
+    def published(self, row: Row | str, metric: str = "accuracy", severity: int = 5) -> Number:
+        """What the papers print in place of our `mean`."""
+        cell = published(Row(row) if isinstance(row, str) else row, metric, severity)
+        return Number(cell["mean"] if cell else "nan")
 
     def diverged(self, *rows: Row, at: str = "cpu") -> list[bool]:
         """For each run of these rows, whether it diverged."""

@@ -13,7 +13,7 @@ from divlib.book.marks import draw_band, draw_line, draw_points
 from divlib.book.style import backbone_label, field_label, look, metric_label
 from divlib.datasets.corruptions import FAMILIES
 from divlib.display import canvas, legend
-from divlib.study.papers.published import published
+from divlib.study.papers.published import published_difference
 from divlib.study.records.measures import OOD_SETS
 
 _AXES = {"split": "split level", "filters": "filters in all"}
@@ -194,8 +194,7 @@ def paired(frame: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
 
 def _published_gain(runs: pd.DataFrame, metric: str, severity: int) -> float:
     row = runs.row.iloc[0]
-    cells = [published(one, metric, severity) for one in (row, replace(row, method="none"))] if row else []
-    return cells[0]["mean"] - cells[1]["mean"] if cells and cells[0] and cells[1] else np.nan
+    return published_difference([row], [replace(row, method="none")], metric, severity) if row else np.nan
 
 
 def _published(ax: Axes, x: float, y: float, method: str) -> None:

@@ -27,14 +27,31 @@ class Number(float):
         return super().__format__(style) if style and not math.isnan(self) else number(self)
 
 
-class Gain(Number):
-    """An effect's mean, which prints with its interval. Every comparison is false if there are no runs."""
+class _Difference(float):
+    """Prints with its sign."""
 
-    def __new__(cls, effect: Effect, digits: int) -> "Gain":
+    def __new__(cls, value: float, digits: int) -> "_Difference":
+        return super().__new__(cls, value)
+
+    def __init__(self, value: float, digits: int) -> None:
+        self.text = number(value, digits, sign=True)
+
+    def __format__(self, style: str) -> str:
+        return self.text
+
+
+class Gain(Number):
+    """An effect's mean, which prints with its interval. Every comparison is false if there are no runs.
+
+    `published` is the same difference in the papers' tables, and NaN where they have none.
+    """
+
+    def __new__(cls, effect: Effect, digits: int, published: float = math.nan) -> "Gain":
         return super().__new__(cls, effect.mean)
 
-    def __init__(self, effect: Effect, digits: int) -> None:
-        self.text, self.seeds = described(effect, digits), seeds(effect)
+    def __init__(self, effect: Effect, digits: int, published: float = math.nan) -> None:
+        self.text, self.seeds = described(effect, digits), seeds(effect) or "no seeds"
+        self.published = _Difference(published, digits)
         self.low, self.high = effect.interval
         self.positive, self.negative = effect.enough and self.low > 0, effect.enough and self.high < 0
         self.unclear = bool(effect.pairs) and not (self.positive or self.negative)

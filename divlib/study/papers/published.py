@@ -1,5 +1,7 @@
 """The papers' own numbers."""
 
+import math
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -30,6 +32,15 @@ def published(row: Row, metric: str, severity: int, table: int | None = None) ->
     """A cell's `mean`, `std`, `status` and `table`. Tables disagree in places: `table` goes first, then Table 6."""
     tables = _cells().get((*row.cells().values(), metric, severity), {})
     return next((tables[number] for number in (table, 6, *tables) if number in tables), None)
+
+
+def published_difference(first: Sequence[Row], second: Sequence[Row], metric: str, severity: int) -> float:
+    """The sum over the `first` rows minus that over the `second`; NaN unless the papers print all of them."""
+
+    def total(rows: Sequence[Row]) -> float:
+        return sum(cell["mean"] if (cell := published(row, metric, severity)) else math.nan for row in rows)
+
+    return total(first) - total(second)
 
 
 def fdl_presets() -> pd.DataFrame:

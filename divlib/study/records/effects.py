@@ -10,7 +10,7 @@ from scipy.special import stdtr, stdtrit
 
 from divlib.study.papers.claims import Claim
 from divlib.study.papers.profiles import PROFILES
-from divlib.study.papers.published import published
+from divlib.study.papers.published import published_difference
 from divlib.study.papers.rows import Row
 from divlib.study.records.record import Record
 
@@ -101,9 +101,8 @@ def effect_of(claim: Claim, runs: Runs) -> Effect:
 
 
 def published_effect(claim: Claim) -> float | None:
-    cells = [published(row, claim.published_as or claim.metric, claim.severity) for row in claim.rows]
-    means = [cell["mean"] for cell in cells if cell]
-    return (sum(means[: len(claim.first)]) - sum(means[len(claim.first) :])) / claim.count if all(cells) else None
+    difference = published_difference(claim.first, claim.second, claim.published_as or claim.metric, claim.severity)
+    return None if math.isnan(difference) else difference / claim.count
 
 
 def deciding_profile(effects: Mapping[str, Effect]) -> str | None:
