@@ -22,7 +22,7 @@ from divlib.display import theme
 from divlib.study.papers.experiments import get_experiment
 from divlib.study.papers.predictions import PREDICTIONS
 from divlib.study.papers.profiles import PROFILES
-from divlib.study.papers.published import published, published_difference
+from divlib.study.papers.published import published_difference, published_mean
 from divlib.study.papers.rows import Row
 from divlib.study.records import SHIPPED
 from divlib.study.records.effects import Effect, Runs
@@ -154,8 +154,7 @@ class Chapter:
 
     def published(self, row: Row | str, metric: str = "accuracy", severity: int = 5) -> Number:
         """What the papers print in place of our `mean`."""
-        cell = published(Row(row) if isinstance(row, str) else row, metric, severity)
-        return Number(cell["mean"] if cell else "nan")
+        return Number(published_mean(Row(row) if isinstance(row, str) else row, metric, severity))
 
     def diverged(self, *rows: Row, at: str = "cpu") -> list[bool]:
         """For each run of these rows, whether it diverged."""

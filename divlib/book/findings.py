@@ -10,7 +10,7 @@ import pandas as pd
 from divlib.book.output import Output, prose
 from divlib.book.verdicts import described, seeds
 from divlib.display import counted, number
-from divlib.study.papers.published import published
+from divlib.study.papers.published import published_mean
 from divlib.study.papers.rows import Row
 from divlib.study.records import Measure
 from divlib.study.records.effects import Effect
@@ -76,7 +76,7 @@ def paragraph(statements: Sequence[Statement], strict: bool) -> Output:
 def closest(source: Results, severity: int, printed: str, readings: Mapping[str, str]) -> str:
     """Which of several `readings` of a published figure, each a measure with its words, comes closest to it."""
     row = Row()
-    runs, theirs = source.runs(row).values(), (published(row, printed, severity) or {})["mean"]
+    runs, theirs = source.runs(row).values(), published_mean(row, printed, severity)
     values = {words: [record.value(metric, severity) for record in runs] for metric, words in readings.items()}
     complete = pd.DataFrame(values, dtype=float).dropna()
     if complete.empty:

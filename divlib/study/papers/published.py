@@ -34,11 +34,16 @@ def published(row: Row, metric: str, severity: int, table: int | None = None) ->
     return next((tables[number] for number in (table, 6, *tables) if number in tables), None)
 
 
+def published_mean(row: Row, metric: str, severity: int) -> float:
+    """NaN where the papers print none."""
+    return cell["mean"] if (cell := published(row, metric, severity)) else math.nan
+
+
 def published_difference(first: Sequence[Row], second: Sequence[Row], metric: str, severity: int) -> float:
     """The sum over the `first` rows minus that over the `second`; NaN unless the papers print all of them."""
 
     def total(rows: Sequence[Row]) -> float:
-        return sum(cell["mean"] if (cell := published(row, metric, severity)) else math.nan for row in rows)
+        return sum(published_mean(row, metric, severity) for row in rows)
 
     return total(first) - total(second)
 
