@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import statistics
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -16,10 +17,12 @@ from references.headline import README, table_lines
 from divlib._cells import as_text
 from divlib.book import figures, verdicts
 from divlib.book.captions import provenance
+from divlib.book.cells import Line
 from divlib.book.chapter import Chapter
 from divlib.book.downloads import latex
+from divlib.book.marks import draw_points
 from divlib.book.style import method_label
-from divlib.display import canvas, legend
+from divlib.display import canvas, legend, theme
 from divlib.models import kernels
 from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.predictions import single
@@ -113,6 +116,32 @@ def test_a_legend_of_long_names_stays_inside_the_figure():
     legend(figure)
     (box,) = figure.legends
     assert len(box.texts) == 6 and box.get_window_extent().width <= figure.bbox.width
+
+
+def test_the_ticks_of_small_differences_do_not_run_together():
+    runs = pd.DataFrame({"method": ["noise_only", "sd"], "accuracy": [-0.0050, 0.0039]})
+    with theme():
+        figure, (axes,) = canvas(1, 3, sharey=True)
+        for ax in axes:
+            draw_points(ax, runs, runs, "accuracy")
+        figure.draw_without_rendering()
+    boxes = [label.get_window_extent().padded(2) for label in axes[0].get_xticklabels()]
+    assert len(boxes) > 2 and not any(left.overlaps(right) for left, right in pairwise(boxes))
+
+
+def test_a_gain_over_another_method_is_drawn_as_the_prose_gives_it():
+    chapter = Chapter({})
+    text = chapter.figure("fdl_shift", figures.gains, ["accuracy"], over="fdl_control").text
+    drawn = re.search(r"\| fdl: .* / (.*)", text)[1].split()
+    gains = [chapter.gain(Row("fdl", "fdl", members=2), "fdl_control", severity=level) for level in range(6)]
+    assert list(map(float, drawn)) == pytest.approx(gains, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("seeds", "diverged", "text"), [(3, 0, "3"), (2, 1, "2 + 1 diverged"), (0, 3, "3 diverged"), (0, 0, "")]
+)
+def test_a_line_counts_its_diverged_runs_apart(seeds, diverged, text):
+    assert Line("cpu", [], seeds, diverged).runs == text
 
 
 def test_one_of_a_thing_is_singular():

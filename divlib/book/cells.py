@@ -49,7 +49,7 @@ class Line:
 
     @property
     def runs(self) -> str:
-        return f"{self.seeds} + {self.diverged} diverged" if self.diverged else str(self.seeds or "")
+        return " + ".join(filter(None, [str(self.seeds or ""), f"{self.diverged} diverged" if self.diverged else ""]))
 
 
 def interval(low: float, high: float, digits: int) -> str:

@@ -74,18 +74,17 @@ def curves(
     return figure
 
 
-def gains(frame: pd.DataFrame, metrics: Sequence[str]) -> Figure:
-    """Each method minus independent training against severity, paired by seed, beside the published difference."""
-    if (frame := paired(frame, metrics)).empty:
+def gains(frame: pd.DataFrame, metrics: Sequence[str], over: str = "none") -> Figure:
+    """Each method minus the method `over` against severity, paired by seed, beside the published difference."""
+    if (frame := paired(frame, metrics, over)).empty:
         return not_run()
     figure = curves(frame, metrics)
     for ((_, part), metric), ax in zip(product(panels(frame), metrics), figure.axes, strict=True):
         ax.axhline(0, color="black", lw=0.8, zorder=1)
         ax.set_ylabel(f"change in {metric_label(metric)}")
         for (method, runs), severity in product(part.groupby("method"), (0, 5)):
-            _published(
-                ax, severity + 0.2 * (1 if severity else -1), _published_gain(runs, metric, severity), str(method)
-            )
+            beside = severity + (0.2 if severity else -0.2)
+            _published(ax, beside, _published_gain(runs, metric, severity, over), str(method))
     legend(figure)
     return figure
 
@@ -183,18 +182,18 @@ def not_run() -> Figure:
     return figure
 
 
-def paired(frame: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
-    """Each method's metrics minus those of independent training with the same setting and seed."""
-    keys, metrics, independent = [*_SETTING, "seed", "severity"], list(set(metrics)), frame.method == "none"
-    both = frame[~independent].merge(frame.loc[independent, keys + metrics], on=keys, suffixes=("", "_none"))
-    both = both.assign(**{metric: both[metric] - both[f"{metric}_none"] for metric in metrics})
+def paired(frame: pd.DataFrame, metrics: Sequence[str], over: str = "none") -> pd.DataFrame:
+    """Each method's metrics minus those of the method `over` with the same setting and seed."""
+    keys, metrics, base = [*_SETTING, "seed", "severity"], list(set(metrics)), frame.method == over
+    both = frame[~base].merge(frame.loc[base, keys + metrics], on=keys, suffixes=("", "_base"))
+    both = both.assign(**{metric: both[metric] - both[f"{metric}_base"] for metric in metrics})
     both.attrs = frame.attrs
     return both
 
 
-def _published_gain(runs: pd.DataFrame, metric: str, severity: int) -> float:
+def _published_gain(runs: pd.DataFrame, metric: str, severity: int, over: str = "none") -> float:
     row = runs.row.iloc[0]
-    return published_difference([row], [replace(row, method="none")], metric, severity) if row else np.nan
+    return published_difference([row], [replace(row, method=over)], metric, severity) if row else np.nan
 
 
 def _published(ax: Axes, x: float, y: float, method: str) -> None:

@@ -55,4 +55,4 @@ def draw_points(ax: Axes, everything: pd.DataFrame, runs: pd.DataFrame, metric: 
         ax.plot(values.mean(), place, "|", color="black", ms=13, zorder=1.8)
     ax.set_yticks(range(len(methods)), map(method_label, methods))
     ax.set_ylim(len(methods) - 0.5, -0.5)
-    ax.locator_params("x", nbins=4)
+    ax.locator_params("x", nbins=4, steps=[1, 2, 5, 10])  # no 2.5, whose labels are a digit longer
