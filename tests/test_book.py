@@ -19,6 +19,9 @@ from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.rows import Row
 
 BROWSER = next(filter(None, map(shutil.which, ("google-chrome", "chromium", "chromium-browser"))), None)
+EVERY_CUT_TABLE_SAYS_SO = """[...document.querySelectorAll("article :has(> table)")]
+    .filter(box => box.checkVisibility() && box.scrollWidth > box.clientWidth + 1)
+    .every(box => getComputedStyle(box, "::before").content.includes("sideways"))"""
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +59,7 @@ def test_every_page_works_offline_on_a_dark_phone(book, browser):
         faults = "mjx-merror, .output.stderr, img[alt^='../'], article img:not([alt]), .cell_output :not(a) > img"
         assert page.locator(faults).count() == 0, path.name
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, path.name
+        page.wait_for_function(EVERY_CUT_TABLE_SAYS_SO)
     assert formulas > 50
     assert {url.scheme for url in requested} - {"data", "about"} == {"file"}
     assert [url for url in requested if url.scheme == "file" and not Path(unquote(url.path)).is_file()] == []

@@ -8,7 +8,7 @@ addEventListener("DOMContentLoaded", () => {
   const watcher = new ResizeObserver((entries) => {
     for (const { target } of entries) target.classList.toggle("cut", target.scrollWidth > target.clientWidth + 1);
   });
-  for (const table of document.querySelectorAll(".divlib-scroll")) watcher.observe(table);
+  for (const table of document.querySelectorAll(".divlib-scroll, .pst-scrollable-table-container")) watcher.observe(table);
   // Pointing at a seed shows its value, and should not also unfold its claim.
   for (const mark of document.querySelectorAll("[data-value]")) mark.onclick = (event) => event.preventDefault();
 
