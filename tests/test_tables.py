@@ -46,6 +46,12 @@ def test_a_table_holds_the_records_means_beside_the_published_value():
     assert table.query("source == 'cpu' and architecture == 'batch'").status.eq("not run").all()
 
 
+@pytest.mark.parametrize("profile, heading", [("smoke", "CIFAR-10, TreeNet (smoke: digits)"), ("cpu", "TreeNet")])
+def test_a_heading_names_the_published_data_where_other_data_stand_in(profile, heading, tmp_path):
+    chapter = Chapter({"profile": profile, "architectures": "tree", "records": str(tmp_path)})
+    assert {line.split("|")[0] for line in chapter.table("table1").text.splitlines()[1:-1]} == {heading}
+
+
 def test_a_users_rerun_stands_beside_the_shipped_one_but_a_copy_does_not(tmp_path):
     def shown():
         lines = Chapter({"records": str(tmp_path / "runs")}).table("fig5", [("accuracy", 0)]).text.splitlines()

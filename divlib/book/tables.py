@@ -127,18 +127,15 @@ def _headings(rows: list[Row], source: Results) -> list[str]:
     varied = {field.name for field in fields(Row) if len({getattr(row, field.name) for row in rows}) > 1}
     headings = []
     for row in rows:
-        named = row.is_fdl or row.network != Row.network
-        wanted = {"dataset": "dataset" in varied, "architecture": not row.is_fdl, "network": named}
+        named, spec = row.is_fdl or row.network != Row.network, next(iter(source.specs(row).values()), None)
+        stand_ins = [dataset_label(spec.dataset)] if spec and spec.dataset != row.dataset else []
+        wanted = {"dataset": "dataset" in varied or bool(stand_ins), "architecture": not row.is_fdl, "network": named}
         wanted |= {key: getattr(row, key) is not None for key in ("split", "filters", "norm", "length")}
         alone = row.members == 1 and not row.is_fdl
         wanted["members"] = "members" in varied and not row.filters and not alone
         labels = {key: field_label(key, getattr(row, key)) for key in wanted if wanted[key]}
         heading = ", ".join((labels | {"architecture": "one network"} if alone else labels).values())
-        stand_ins = []
-        for spec in list(source.specs(row).values())[:1]:
-            if spec.dataset != row.dataset and wanted["dataset"]:
-                stand_ins.append(dataset_label(spec.dataset))
-            if named and (spec.backbone != row.network or (row.network == "vgg16" and spec.width != 64)):
-                stand_ins.append(network_label(spec))
+        if spec and named and (spec.backbone != row.network or (row.network == "vgg16" and spec.width != 64)):
+            stand_ins.append(network_label(spec))
         headings.append(f"{heading} ({source.label}: {', '.join(stand_ins)})" if stand_ins else heading)
     return headings
