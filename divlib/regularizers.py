@@ -80,9 +80,14 @@ def feature_difference(features: Sequence[Tensor]) -> Tensor:
     """
     if isinstance(features, Tensor) or not features or any(f.ndim < 2 or len(f) < 2 for f in features):
         raise ValueError("features must be a list with one (members, batch, ...) tensor per layer, and members >= 2")
-    layers = [_like(f, f) for f in features]
-    variances = [F.mse_loss(f, (f.sum(0) / len(f)).expand_as(f)) * len(f) / (len(f) - 1) for f in layers]
-    return 2 * torch.stack(variances).mean()
+
+    def over_pairs(layer: Tensor) -> Tensor:
+        members = len(layer)
+        if members == 2:  # the same value, in fewer passes over memory
+            return torch.sub(*layer).square().mean()
+        return 2 * F.mse_loss(layer, (layer.sum(0) / members).expand_as(layer)) * members / (members - 1)
+
+    return torch.stack([over_pairs(_like(f, f)) for f in features]).mean()
 
 
 @dataclass

@@ -71,8 +71,9 @@ def test_weight_cos_and_feature_difference_equal_the_plain_versions(seed, member
 
 
 @pytest.mark.parametrize("name", EVERY)
-def test_gradient_matches_finite_differences(name):
-    z, y = map(torch.tensor, draw(0, 3, 2, 5))
+@pytest.mark.parametrize("members", [2, 3])
+def test_gradient_matches_finite_differences(name, members):
+    z, y = map(torch.tensor, draw(0, members, 2, 5))
     assert torch.autograd.gradcheck(lambda z: EVERY[name](z, y), z.requires_grad_())
 
 
