@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 import time
 import warnings
 from collections import Counter
@@ -97,6 +98,17 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def no_subnormals() -> Iterator[None]:
+    """Count the smallest floats as 0. Weight decay takes unused weights there, where some processors are slow."""
+    before = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(before)
 
 
 class NotCaptured(UserWarning):

@@ -33,7 +33,7 @@ from divlib.study.records.store import readable
 from divlib.study.running.environment import environment
 from divlib.training import Diverged, Speed, fit
 from divlib.training.checkpoint import data_of
-from divlib.training.speed import one_thread
+from divlib.training.speed import no_subnormals, one_thread
 
 Progress: TypeAlias = Callable[[str, int, int], object]  # the stage, the steps done, the steps
 _OURS = re.compile(r"(resnet|vgg)\d+")
@@ -58,7 +58,7 @@ def run(
     named(spec.fields())  # a worker is a new process; its spec comes from the user's call, never from a file
     store.folder.mkdir(parents=True, exist_ok=True)
     speed, path = (speed or Speed()).resolved(), store.own(spec)
-    with FileLock(store.folder / f".{spec.id}.lock", timeout=-1 if wait else 0), one_thread():
+    with FileLock(store.folder / f".{spec.id}.lock", timeout=-1 if wait else 0), one_thread(), no_subnormals():
         for leftover in store.folder.glob(f".{spec.id}.*.part"):
             leftover.unlink()
         if reevaluate:
