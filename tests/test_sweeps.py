@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 from divlib import Speed
 from divlib.spec import Spec
@@ -79,6 +80,14 @@ def test_a_run_that_is_stopped_and_then_killed_ends_as_an_undisturbed_one(tmp_pa
     assert killed[0] > 30
     run(spec, Store("smoke", tmp_path / "calm"), CPU)
     assert results(tmp_path / "disturbed") == results(tmp_path / "calm")
+
+
+def test_subnormal_floats_count_as_zero_during_a_run_and_not_after_it(tmp_path):
+    spec, *_ = Selection.of("smoke", SETTINGS).specs(["fig5"])
+    small, seen = torch.tensor(torch.finfo().tiny), set()
+    run(spec, Store("smoke", tmp_path), CPU, progress=lambda *_: seen.add(float(small / 2)))
+    assert seen == {0}
+    assert float(small / 2) == 2**-127
 
 
 def test_minutes_stops_cleanly_with_a_checkpoint(cli):
