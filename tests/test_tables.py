@@ -206,6 +206,7 @@ def test_verdicts_from_two_profiles_say_which_decides_and_what_the_other_found()
     html = verdicts.scoreboard([early, late], "", "shift").content
     assert re.findall(r'"source-(\d)" role="img" title="judged at (\w+)', html) == [("1", "cpu"), ("2", "overnight")]
     assert re.findall(r"Judged alone: (\w+)", html) == ["contradicted"]
+    assert "judged at overnight" in verdicts.scoreboard([late], "", "shift").content
     assert "judge" not in verdicts.tally([early]).text + verdicts.scoreboard([early], "", "shift").content.lower()
 
 

@@ -83,7 +83,8 @@ def scoreboard(judgements: Sequence[Judgement], note: str, chapter: str | None) 
         later = one.effects.get("cpu", Effect()).from_seed(claim.seen) if claim.seen else Effect()
         return {"judged": one, "words": summary(one), "digits": digits(claim), "links": links, "later": later}
 
-    if mixed := len(_deciding(judgements)) > 1:
+    able = {label for one in judgements for label, effect in one.effects.items() if effect.enough}
+    if mixed := len(able.union(_deciding(judgements))) > 1:
         note += " The square beside a verdict has the colour of the profile that decides it."
     shown = pd.DataFrame(map(summary, judgements))
     numbers = [
