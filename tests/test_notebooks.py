@@ -45,14 +45,15 @@ def test_every_experiment_and_claim_is_in_a_chapter():
 
 
 @pytest.mark.parametrize("path", [path for page, path in PAGES.items() if page != "index"], ids=lambda path: path.stem)
-def test_a_chapters_command_runs_every_row_that_it_shows(path, cli, monkeypatch):
+def test_a_chapters_commands_run_every_row_that_it_shows(path, cli, monkeypatch):
     monkeypatch.setattr(estimate, "seconds", lambda *arguments: 0)
     last = nbformat.read(path, as_version=4).cells[-1].source
-    arguments = re.search(r"^divlib (reproduce .*)", last, re.MULTILINE)[1].split()
-    listed = {line.split()[0] for line in cli(*arguments, "--dry-run").splitlines()}
+    commands = [line.split() for line in re.findall(r"^divlib (reproduce .*)", last, re.MULTILINE)]
+    listed = {line.split()[0] for arguments in commands for line in cli(*arguments, "--dry-run").splitlines()}
     shown = re.findall(r'chapter\.(?:table|figure|explorer)\(\s*"(\w+)"', "".join(code(path)))
-    selection = Selection(arguments[arguments.index("--profile") + 1])
-    assert shown and {spec.id for spec in selection.specs(shown)} <= listed
+    first, overnight = Selection(commands[0][commands[0].index("--profile") + 1]), Selection("overnight")
+    assert shown and {spec.id for spec in first.specs(shown)} <= listed
+    assert {spec.id for spec in overnight.specs(shown)} & {spec.id for spec in overnight.specs(["headline"])} <= listed
 
 
 def test_a_statement_that_fails_stops_the_shipped_book_and_is_marked_in_any_other(tmp_path):
