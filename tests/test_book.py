@@ -21,7 +21,8 @@ from divlib.study.papers.rows import Row
 BROWSER = next(filter(None, map(shutil.which, ("google-chrome", "chromium", "chromium-browser"))), None)
 EVERY_CUT_TABLE_SAYS_SO = """[...document.querySelectorAll("article :has(> table)")]
     .filter(box => box.checkVisibility() && box.scrollWidth > box.clientWidth + 1)
-    .every(box => getComputedStyle(box, "::before").content.includes("sideways"))"""
+    .map(box => [getComputedStyle(box, "::before").content, box.scrollHeight > box.clientHeight + 1])
+    .every(([cue, tall]) => cue.includes("sideways") && cue.includes("more rows") == tall)"""
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +60,8 @@ def test_every_page_works_offline_on_a_dark_phone(book, browser):
         faults = "mjx-merror, .output.stderr, img[alt^='../'], article img:not([alt]), .cell_output :not(a) > img"
         assert page.locator(faults).count() == 0, path.name
         assert page.evaluate("document.documentElement.scrollWidth") <= 390, path.name
+        cut = "all => all.filter(e => e.offsetWidth > e.closest('div.math').clientWidth).length"
+        assert page.locator("div.math mjx-math").evaluate_all(cut) == 0, path.name
         page.wait_for_function(EVERY_CUT_TABLE_SAYS_SO)
     assert formulas > 50
     assert {url.scheme for url in requested} - {"data", "about"} == {"file"}

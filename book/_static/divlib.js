@@ -1,4 +1,4 @@
-// A figure opens at full size, which a phone needs. A table that is wider than the page says so.
+// A figure opens at full size, which a phone needs. A table that is cut off says so.
 addEventListener("DOMContentLoaded", () => {
   for (const image of document.querySelectorAll(".cell_output img")) {
     const link = Object.assign(document.createElement("a"), { href: image.src, className: "divlib-figure" });
@@ -6,7 +6,10 @@ addEventListener("DOMContentLoaded", () => {
     link.append(image);
   }
   const watcher = new ResizeObserver((entries) => {
-    for (const { target } of entries) target.classList.toggle("cut", target.scrollWidth > target.clientWidth + 1);
+    for (const { target } of entries) {
+      target.classList.toggle("cut", target.scrollWidth > target.clientWidth + 1);
+      target.classList.toggle("tall", target.matches(".divlib-scroll.cut") && target.scrollHeight > target.clientHeight + 1);
+    }
   });
   for (const table of document.querySelectorAll(".divlib-scroll, .pst-scrollable-table-container")) watcher.observe(table);
   // Pointing at a seed shows its value, and should not also unfold its claim.
