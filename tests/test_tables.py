@@ -22,7 +22,7 @@ from divlib.book.chapter import Chapter
 from divlib.book.downloads import latex
 from divlib.book.marks import draw_points
 from divlib.book.style import method_label
-from divlib.display import canvas, legend, theme
+from divlib.display import canvas, legend, png, theme
 from divlib.models import kernels
 from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.predictions import single
@@ -122,6 +122,15 @@ def test_a_legend_of_long_names_stays_inside_the_figure():
     legend(figure)
     (box,) = figure.legends
     assert len(box.texts) == 6 and box.get_window_extent().width <= figure.bbox.width
+
+
+def test_a_long_title_is_not_cut_at_the_figures_edge():
+    with theme():
+        figure, (axes,) = canvas(1, 3)
+        axes[-1].set_title(r"ResNet-20, my $\images{$, 2 members, 8 times the epochs")
+        picture = Image.open(io.BytesIO(png(figure))).convert("L")
+    assert picture.crop((picture.width - 1, 0, picture.width, picture.height)).getextrema() == (255, 255)
+    assert axes[-1].title.get_window_extent().x1 <= figure.bbox.width
 
 
 def test_the_ticks_of_small_differences_do_not_run_together():

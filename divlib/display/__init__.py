@@ -54,5 +54,11 @@ def legend(figure: Figure) -> None:
 
 
 def png(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=170, metadata={"Software": None})
+    figure.set_dpi(170)
+    figure.draw_without_rendering()
+    figure.set_layout_engine(None)  # laid out once is enough
+    for ax in figure.axes:  # the layout makes no room for a title that is wider than its panel
+        if ax.title.get_window_extent().x1 > figure.bbox.x1:
+            ax.title.set(x=1, ha="right")
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=figure.dpi, metadata={"Software": None})
     return buffer.getvalue()
