@@ -79,6 +79,15 @@ def test_a_point_with_one_seed_is_hollow_among_means_of_several():
     assert hollow((2, 0, 0.5), (3, 0, 0.6)) == ([], False)
 
 
+def test_the_legend_dots_only_a_line_that_rests_on_one_seed():
+    runs = [("sd", 0), ("sd", 1), ("adp", 0)]
+    rows = [vars(Row(method, members=size)) | {"seed": seed} for method, seed in runs for size in (2, 3)]
+    frame = pd.DataFrame(rows).assign(accuracy=0.5, severity=5)
+    frame.attrs["varied"] = ["members"]
+    (box,) = figures.curves(frame, ["accuracy"], x="members").legends
+    assert [(line.get_label(), line.get_linestyle()) for line in box.get_lines()[:2]] == [("SD", "-"), ("ADP", ":")]
+
+
 def test_a_figure_shows_each_profile_that_has_records_on_its_own_axes():
     def draw(profile):
         chapter = Chapter({"profile": profile, "records": str(FROZEN), "fresh": True})

@@ -29,7 +29,7 @@ def draw_band(ax: Axes, method: str, points: pd.DataFrame, markers: bool = True,
     only dots lead to it."""
     (colour, marker), x = look(method), points.index
     draw_line(ax, method, x, points["mean"], markers)
-    if hollow:
+    if hollow and points["size"].min() == 1:
         ax.lines[-1].set(linestyle=":", linewidth=0.8)
         ax.plot(points["mean"].where(points["size"] > 1), color=colour)
     if len(points) > 1 and points["size"].min() > 1:

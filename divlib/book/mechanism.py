@@ -88,7 +88,8 @@ def lengths(frame: pd.DataFrame) -> Figure:
         ax.plot(points["mean"], ":", marker=marker, color=colour, ms=7, label=label, gid=label)
         ax.plot(points["mean"][points["size"] == 1], marker, color=colour, mfc="white", ms=7)
     ax.plot([], [], color="black", lw=6, alpha=0.18, label="range of seeds")
-    ax.plot([], [], "o", color="black", mfc="white", label="one seed")
+    if frame.groupby(["backbone", "members", "method", "epochs"]).size().min() == 1:
+        ax.plot([], [], "o", color="black", mfc="white", label="one seed")
     ax.axhline(0, color="black", lw=0.8, zorder=1)
     ax.set(xlabel="epochs", ylabel="change in accuracy, severity 5", xscale="log")
     ax.set_xticks(ticks := sorted(set(frame.epochs)), map(str, ticks))
