@@ -19,7 +19,7 @@ from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.rows import Row
 
 BROWSER = next(filter(None, map(shutil.which, ("google-chrome", "chromium", "chromium-browser"))), None)
-EVERY_CUT_TABLE_SAYS_SO = """[...document.querySelectorAll("article :has(> table)")]
+EVERY_CUT_TABLE_SAYS_SO = """[...document.querySelectorAll("article :has(> table), article pre")]
     .filter(box => box.checkVisibility() && box.scrollWidth > box.clientWidth + 1)
     .map(box => [getComputedStyle(box, "::before").content, box.scrollHeight > box.clientHeight + 1])
     .every(([cue, tall]) => cue.includes("sideways") && cue.includes("more rows") == tall)"""
@@ -112,6 +112,16 @@ def test_on_a_phone_a_cut_table_keeps_its_names_and_a_figure_opens(book, browser
     assert table.evaluate("e => (e.scrollLeft = 999, e.scrollLeft)") > 0 and name.bounding_box()["x"] == before
     page.locator("a.divlib-figure").first.click()
     page.wait_for_url("**/*.png")
+
+
+def test_on_a_phone_a_printed_table_keeps_its_lines_and_the_report_fits(book, browser):
+    page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
+    page.goto((book / "book/howto.html").as_uri())
+    printed = page.locator(".output.stream pre", has_text="balanced accuracy")
+    lines = printed.evaluate("e => e.clientHeight / parseFloat(getComputedStyle(e).lineHeight)")
+    assert lines == pytest.approx(printed.inner_text().count("\n"), abs=4)  # the padding and the cue
+    summary = page.frame_locator("iframe").locator(".scroll").first
+    assert summary.evaluate("e => e.scrollWidth - e.clientWidth") == 0
 
 
 def test_the_explorer_shows_the_records_numbers_also_after_going_back(book, browser, tmp_path):

@@ -11,7 +11,7 @@ addEventListener("DOMContentLoaded", () => {
       target.classList.toggle("tall", target.matches(".divlib-scroll.cut") && target.scrollHeight > target.clientHeight + 1);
     }
   });
-  for (const table of document.querySelectorAll(".divlib-scroll, .pst-scrollable-table-container")) watcher.observe(table);
+  for (const table of document.querySelectorAll(".divlib-scroll, .pst-scrollable-table-container, pre")) watcher.observe(table);
   // Pointing at a seed shows its value, and should not also unfold its claim.
   for (const mark of document.querySelectorAll("[data-value]")) mark.onclick = (event) => event.preventDefault();
 
