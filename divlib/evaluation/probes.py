@@ -14,9 +14,9 @@ from torch.optim.swa_utils import update_bn
 from divlib._random import seeded, stream
 from divlib._spectrum import band_noise, frequencies
 from divlib.datasets import Split
-from divlib.datasets.corruptions import CORRUPTIONS
+from divlib.datasets.augment import augment
 from divlib.evaluation.predictor import Predictor
-from divlib.evaluation.shifted import Shifted, chunk_size
+from divlib.evaluation.shifted import Shifted
 from divlib.models import Ensemble, kernels
 from divlib.models.members import batch_norms
 
@@ -40,20 +40,22 @@ def by_band(model: Ensemble, test: Split) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def remeasured(model: Ensemble, train: Tensor, shifted: Shifted, severities: Iterable[int]) -> pd.DataFrame:
-    """Accuracy once the batch norms' statistics have been measured again, on clean training images."""
+def remeasured(
+    model: Ensemble, train: Tensor, shifted: Shifted, severities: Iterable[int], crop: int = 0, flip: bool = False
+) -> pd.DataFrame:
+    """Accuracy once the batch norms' statistics have been measured again, on training images with no noise beside them.
+
+    The images are cropped and flipped at random as `crop` and `flip` say.
+    """
     if not batch_norms(model):
         return pd.DataFrame()
     model, chosen = copy.deepcopy(model), torch.randperm(len(train), generator=stream("statistics"))[:STATISTICS_IMAGES]
     batches = chosen.tensor_split(max(len(chosen) // STATISTICS_BATCH, 1))
+    random = stream("statistics", "augmentation")
     with kernels.substituted(model), seeded("statistics", device=model.device):
-        update_bn((train[index] / 255 for index in batches), model, model.device)
-    predict, clean = Predictor(model), (shifted.test[i] for i in shifted.order.split(chunk_size(shifted.test.images)))
-    rows = [{"severity": 0, **_accuracy(predict, clean)}]
-    for severity in severities:
-        parts = (part for name in CORRUPTIONS for part in shifted.parts(name, severity))
-        rows.append({"severity": severity, **_accuracy(predict, parts)})
-    return pd.DataFrame(rows)
+        update_bn((augment(train[index], crop, flip, random) / 255 for index in batches), model, model.device)
+    predict = Predictor(model)
+    return pd.DataFrame({"severity": severity, **_accuracy(predict, shifted.at(severity))} for severity in severities)
 
 
 def by_channel(model: Ensemble, test: Split) -> pd.DataFrame:

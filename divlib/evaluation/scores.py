@@ -16,7 +16,7 @@ from divlib.evaluation.ood import ood_sets
 from divlib.evaluation.pool import Pool, pooled
 from divlib.evaluation.predictor import Predictor
 from divlib.evaluation.scoring import PerImage, brief, detection, join, per_image, summary
-from divlib.evaluation.shifted import SEVERITIES, Shifted, chunk_size
+from divlib.evaluation.shifted import SEVERITIES, Shifted
 from divlib.models import DeepEnsemble, Ensemble
 from divlib.models.checks import check_ensemble, count_classes
 
@@ -92,10 +92,9 @@ def score(
         raise ValueError(f"scoring needs at least {needed} test images, not {len(test)}")
     predict, order = Predictor(model), content_order(test.images)
     shifted = Shifted(test, order, shift == "sliced", corrupted)
-    chunk = chunk_size(test.images)
 
     with pooled() as pool:
-        clean = _observe(predict, (test[index] for index in order.split(chunk)), pool)
+        clean = _observe(predict, shifted.at(0), pool)
         rows, per_corruption = [{"severity": 0, **summary(clean, pool, model.temperature)}], []
     temperature = model.temperature or rows[0]["temperature"]
     for severity in SEVERITIES if shift else ():

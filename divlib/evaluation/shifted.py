@@ -26,6 +26,12 @@ class Shifted:
     sliced: bool
     ready: Callable[[str, int], Split] | None = None
 
+    def at(self, severity: int) -> Iterator[Split]:
+        """All corruptions at one severity, or at 0 the clean images."""
+        if severity == 0:
+            return (self.test[index] for index in self.order.split(chunk_size(self.test.images)))
+        return (part for name in CORRUPTIONS for part in self.parts(name, severity))
+
     def parts(self, name: str, severity: int) -> Iterator[Split]:
         images, labels = self.test.images, self.test.labels
         copies = len(SEVERITIES) * (1 if self.sliced else len(CORRUPTIONS))

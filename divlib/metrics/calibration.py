@@ -89,8 +89,10 @@ def apply_temperature(probs: Values, temperature: float) -> Tensor:
     return (safe_log(as_probs(probs)) / temperature).softmax(-1)
 
 
-def cross_validated_scaling(probs: Values, labels: Values, folds: int = 5) -> Tensor:
-    """Scale each image by a temperature fitted on the other folds. Image i is in fold i mod `folds`."""
+def cross_validated_scaling(
+    probs: Values, labels: Values, folds: int = 5, fit: Callable[[Tensor, Tensor], float] = fit_temperature
+) -> Tensor:
+    """Scale each image by the temperature that `fit` finds on the other folds. Image i is in fold i mod `folds`."""
     p = as_probs(probs)
     y = as_labels(labels, p)
     if not 2 <= folds <= len(p):
@@ -98,5 +100,5 @@ def cross_validated_scaling(probs: Values, labels: Values, folds: int = 5) -> Te
     scaled = torch.empty_like(p)
     for fold in range(folds):
         held = torch.arange(len(p)) % folds == fold
-        scaled[held] = apply_temperature(p[held], fit_temperature(p[~held], y[~held]))
+        scaled[held] = apply_temperature(p[held], fit(p[~held], y[~held]))
     return scaled

@@ -36,6 +36,11 @@ def read(path: Path, schema: type[T], kind: str, newest: int) -> tuple[dict[str,
         raise ValueError(f"{path} is truncated or damaged, or is not a divlib {kind} ({error})") from error
 
 
+def halved(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Filters and matrices in half precision. Vectors are few, and a batch norm's variance may not fit, so they stay."""
+    return {key: x.half() if x.is_floating_point() and x.ndim > 1 else x for key, x in tensors.items()}
+
+
 def fill(model: Ensemble, tensors: Mapping[str, Tensor], path: Path) -> None:
     """Load every weight, or none."""
     ours, theirs = ({key: value.shape for key, value in state.items()} for state in (model.weights(), tensors))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,12 +27,16 @@ STATES: dict[type[Optimizer], set[str]] = {
 
 @dataclass
 class Position:
-    """How far a run has come. `totals` sums the current epoch's statistics, `spent` its wall and CPU seconds."""
+    """How far a run has come. `totals` sums the current epoch's statistics, `spent` its wall and CPU seconds.
+
+    `restarts` lists the steps at which the run went on from a light checkpoint.
+    """
 
     step: Annotated[int, msgspec.Meta(ge=0)]
     curve: list[dict[str, int | float]]
     totals: Annotated[list[float], msgspec.Meta(min_length=4, max_length=4)]
     spent: Annotated[list[float], msgspec.Meta(min_length=2, max_length=2)]
+    restarts: list[int] = field(default_factory=list)
 
     @classmethod
     def start(cls) -> "Position":
@@ -107,6 +111,21 @@ class Checkpoint:
             raise ValueError(f"{self.path} belongs to another run ({', '.join(different)} differs): use another path")
 
 
+def header_of(path: Path) -> Header:
+    return container.read(path, Header, "checkpoint", FORMAT)[1]
+
+
 def data_of(path: Path) -> str | int | None:
     """What identifies the data that a checkpoint was trained on, if there is a checkpoint."""
-    return container.read(path, Header, "checkpoint", FORMAT)[1].data if path.exists() else None
+    return header_of(path).data if path.exists() else None
+
+
+def lighten(full: Path, light: Path) -> None:
+    """Write a checkpoint a sixth of the size: the weights in half precision, and nothing of the optimisers.
+
+    A run that goes on from it starts their moments afresh, and has that step among its `restarts`.
+    """
+    tensors, header = container.read(full, Header, "checkpoint", FORMAT)
+    weights = {key: value for key, value in tensors.items() if key.startswith("model/")}
+    position = replace(header.position, restarts=sorted({*header.position.restarts, header.position.step}))
+    container.write(light, container.halved(weights), {"format": FORMAT, **asdict(replace(header, position=position))})

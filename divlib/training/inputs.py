@@ -17,7 +17,7 @@ LOW_PASS, HIGH_PASS = 1 / 8, 1 / 4  # cycles a pixel
 
 def augmented(images: Tensor, recipe: Recipe, step: int, name: str = "augmentation") -> Tensor:
     """From uint8 to floats in 0..1. `name` is that of the random stream."""
-    crop = min(images.shape[2:]) // 8 if recipe.crop is None else recipe.crop
+    crop = recipe.padding(images.shape)
     random = stream(recipe.seed, name, step, device=images.device)
     return _AUGMENTATIONS[recipe.augmentation](augment(images, crop, recipe.flip, random), random)
 

@@ -46,6 +46,7 @@ def fit(
     progress: Callable[[int, int], object] | None = None,
     validation: Any = None,
     on_epoch: Callable[[dict[str, float]], object] | None = None,
+    measure: Callable[[int], dict[str, float]] | None = None,
 ) -> pd.DataFrame:
     """Train an ensemble in place, leave it in eval mode on the device, and return the learning curve.
 
@@ -60,6 +61,8 @@ def fit(
         validation: images in any form that `train` takes. They are scored after each epoch, which adds
             `validation_accuracy`, `validation_nll` and `validation_ece` to the curve and changes nothing else in it.
         on_epoch: called with each new row of the curve, as a dict. If it raises, the checkpoint is written first.
+        measure: called with the number of each finished epoch, while the model is in eval mode. The numbers that it
+            returns join that epoch's row of the curve.
     """
     recipe, speed = (recipe or Recipe()).imported(), (speed or Speed()).resolved()
     device = torch.device(str(speed.device))
@@ -76,14 +79,14 @@ def fit(
 
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         model.train()
-        measure = speed.batched == "measure"
-        model.batched = _batching_wins(model, routine_for, speed, images, labels) if measure else bool(speed.batched)
+        timed = speed.batched == "measure"
+        model.batched = _batching_wins(model, routine_for, speed, images, labels) if timed else bool(speed.batched)
         routine, store = routine_for(model), None
         try:
             if checkpoint is not None:
                 marks = batches.marks() | _marks(model, pool)
                 store = Checkpoint(Path(checkpoint), routine, recipe, batches.identity(), marks)
-            run = _Run(Stepper(routine, speed), batches, recipe, store, held_out)
+            run = _Run(Stepper(routine, speed), batches, recipe, store, held_out, measure)
             model.temperature, model.calibration, model.shape = None, {}, tuple(images.shape[1:])
             return run.finish(progress, on_epoch)
         finally:
@@ -93,9 +96,16 @@ def fit(
 
 class _Run:
     def __init__(
-        self, stepper: Stepper, batches: Batches, recipe: Recipe, store: Checkpoint | None, validation: Split | None
+        self,
+        stepper: Stepper,
+        batches: Batches,
+        recipe: Recipe,
+        store: Checkpoint | None,
+        validation: Split | None,
+        measure: Callable[[int], dict[str, float]] | None,
     ) -> None:
         self.validation = validation
+        self.measure = measure
         self.stepper, self.batches, self.recipe, self.store = stepper, batches, recipe, store
         self.model, self.steps = stepper.routine.model, stepper.routine.steps
         self.at = store.restore(batches.per_epoch) if store else Position.start()
@@ -149,6 +159,9 @@ class _Run:
         norm = torch.stack([p.detach().double().norm() for p in self.model.parameters()]).norm().item()
         cost = {"steps": steps, "seconds": at.spent[0], "cpu_seconds": at.spent[1]}
         at.curve.append({"epoch": len(at.curve) + 1, **means, "weight_norm": norm, **cost, **self._validate()})
+        if self.measure:
+            with self._aside():
+                at.curve[-1] |= self.measure(len(at.curve))
         at.spent = [0.0, 0.0]
         self.totals.zero_()
 

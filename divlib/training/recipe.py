@@ -1,6 +1,7 @@
 """How to train: one frozen value, with no knowledge of any paper's settings."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_type_hints
 
@@ -143,6 +144,10 @@ class Recipe:
     def weight(self, term: Regularizer) -> float:
         chosen = getattr(self, term.weight_field) if term.weight_field else None
         return term.weight if chosen is None else chosen
+
+    def padding(self, shape: Sequence[int]) -> int:
+        """The pixels of padding for random crops of images whose `shape` ends in height and width."""
+        return min(shape[-2:]) // 8 if self.crop is None else self.crop
 
     def imported(self) -> "Recipe":
         """The recipe with the user's own terms imported, and labelled by their source."""

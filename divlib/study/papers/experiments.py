@@ -58,6 +58,8 @@ _COMPARISONS = (
     *(grid(_CONTROLLED), _TREES, grid(_CONTROLLED, ["deep"]), grid(_CONTROLLED, ["batch"])),
     *(claim.rows for claim in CLAIMS),
 )
+PAIRS = grid(_CONTROLLED, members=[2])
+RATES = tuple(Row("none", members=2, lr=rate) for rate in (1e-4, 1e-3))  # the printed one, and Adam's default
 _ADP = ("none", "adp", "adp_averaged")
 _CHOSEN = grid(["none", "noise_32", "gaussian"], ["deep"], members=[1])  # `recipe` chose the 32 images
 
@@ -133,6 +135,8 @@ _RECIPES = grid(["none", "noise_only", *_CHEAP, "gaussian"], ["deep"], ["cifar10
 PRESETS = {
     "mechanism": Experiment("why noise in the batch helps", _MECHANISM),
     "recipe": Experiment("the cheapest noise that keeps the gain, on held-out training images", _RECIPES),
+    "pairs": Experiment("Table 10's TreeNets of two, with their control", PAIRS, 10),
+    "rates": Experiment("the independent TreeNet of two, at the printed rate and at Adam's default", RATES, 10),
     "fdl4": Experiment("FDL's ImageNet presets", _fdl(["resnet18", "resnet50"], "imagenet", [2])),
 }
 

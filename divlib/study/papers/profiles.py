@@ -1,6 +1,6 @@
 """A profile scales every experiment. Shipped records depend on `cpu` and `overnight`, so their settings are frozen."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from divlib._names import check_name
@@ -57,6 +57,16 @@ _CPU_SEEDS = {
     Row("adp_averaged"): 5,
 }
 
+_PAPER = Profile(
+    settings={"epochs": 320, "lr": 1e-4, "schedule": "constant", "shift": "full", "corruptions": "official"},
+    fdl={"epochs": 400, "schedule": "exponential"},
+    mnist={"epochs": 400, "pretrain_epochs": 10},
+    ortho_init=3 / 320,
+    flips_digits=True,
+    seeds=_FULL_SIZE_SEEDS,
+    least_seeds=3,
+)
+
 # From the smallest to the largest.
 PROFILES = {
     "smoke": Profile(
@@ -84,15 +94,13 @@ PROFILES = {
         mnist={"epochs": 20, "pretrain_epochs": 10},
         seeds=_FULL_SIZE_SEEDS,
     ),
-    "paper": Profile(
-        settings={"epochs": 320, "lr": 1e-4, "schedule": "constant", "shift": "full", "corruptions": "official"},
-        fdl={"epochs": 400, "schedule": "exponential"},
-        mnist={"epochs": 400, "pretrain_epochs": 10},
-        ortho_init=3 / 320,
-        flips_digits=True,
-        seeds=_FULL_SIZE_SEEDS,
-        least_seeds=3,
+    "protocol": replace(
+        _PAPER,
+        settings=_PAPER.settings | {"subset": "reduced", "corruptions": "generated"},
+        seeds={},
+        experiments=("rates", "pairs"),
     ),
+    "paper": _PAPER,
 }
 MOST_SEEDS = max(count for profile in PROFILES.values() for count in profile.seeds.values())
 

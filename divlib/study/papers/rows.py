@@ -18,8 +18,8 @@ NETWORKS = {
 @dataclass(frozen=True)
 class Row:
     """`network` is the paper's, whatever a profile puts in its place. The fields after it are None, except where a
-    table varies them: the TreeNet's `split`, the `filters` of all members together, the `norm`, and the `length` of
-    the training as a multiple of the profile's."""
+    table varies them: the TreeNet's `split`, the `filters` of all members together, the `norm`, the `length` of
+    the training as a multiple of the profile's, and Adam's `lr`."""
 
     method: str = "none"
     architecture: str = "tree"
@@ -30,6 +30,7 @@ class Row:
     filters: int | None = None
     norm: str | None = None
     length: int | None = None
+    lr: float | None = None
 
     @property
     def is_fdl(self) -> bool:
@@ -38,9 +39,8 @@ class Row:
     def cells(self) -> dict[str, Any]:
         """The row as the CSV files have it. There FDL's architecture is its network, and the rest is a `variant`."""
         network = self.network if not self.is_fdl and self.network != Row.network else ""
-        others = [
-            f"{key}{value}" for key in ("split", "filters", "length") if (value := getattr(self, key)) is not None
-        ]
+        varied = ("split", "filters", "length", "lr")
+        others = [f"{key}{value}" for key in varied if (value := getattr(self, key)) is not None]
         return {
             "method": self.method,
             "architecture": self.network if self.is_fdl else self.architecture,

@@ -31,7 +31,8 @@ def scaled(row: Row, profile: Profile, seed: int, overrides: dict[str, Any]) -> 
 
     if not row.is_fdl and row.network != Row.network:
         fields |= network
-    fields |= {name: value for name in ("split", "norm") if (value := getattr(row, name)) is not None} | method.fields
+    fields |= {name: value for name in ("split", "norm", "lr") if (value := getattr(row, name)) is not None}
+    fields |= method.fields
     if row.filters:
         fields["width"] = max(row.filters // row.members, 1)
     fields["epochs"] *= row.length or 1

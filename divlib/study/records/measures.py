@@ -16,7 +16,12 @@ from divlib.evaluation.probes import BANDS
 
 Columns = Mapping[str, Any]
 OOD_SCORES = ("confidence", "entropy", "mutual_information")
-OOD_SETS = {name: one.label for name, one in BUILTIN.items()} | {"tinyimagenet64": "at 64 pixels", "photos": "photos"}
+OOD_SETS = {name: one.label for name, one in BUILTIN.items()} | {
+    "tinyimagenet64": "at 64 pixels",
+    "tinyimagenet_unnormalised": "not normalised",
+    "tinyimagenet_twice": "normalised twice",
+    "photos": "photos",
+}
 # The corruptions of each family, and those that are not noise.
 GROUPS = {family: [name for name in FAMILIES if FAMILIES[name] == family] for family in FAMILIES.values()}
 GROUPS["not_noise"] = [name for name in FAMILIES if name not in GROUPS["noise"]]
@@ -51,7 +56,13 @@ QUANTITIES = {
     "oracle_nll": Quantity("oracle NLL"),
     "disagreement": Quantity("disagreement", most=1),
     "member_accuracy": Quantity("members' accuracy", most=1),
-    "remeasured_accuracy": Quantity("accuracy with new statistics", "remeasured", 1, "accuracy"),
+    "nll_stopped_early": Quantity("NLL, stopped early", "stopped_early", column="nll"),
+    "ece_stopped_early": Quantity("ECE, stopped early", "stopped_early", 1, "ece"),
+    "temperature_stopped_early": Quantity("temperature, stopped early", "stopped_early", column="temperature"),
+    "remeasured_plain_accuracy": Quantity("accuracy with plain images' statistics", "remeasured", 1, "accuracy"),
+    "remeasured_augmented_accuracy": Quantity(
+        "accuracy with augmented images' statistics", "remeasured_augmented", 1, "accuracy"
+    ),
     "coarse_accuracy": Quantity("accuracy under coarse noise", "bands", 1, "accuracy"),
     "fine_accuracy": Quantity("accuracy under fine noise", "bands", 1, "accuracy"),
     "auroc": Quantity("AUROC", "ood", 1),
@@ -142,7 +153,9 @@ def _against_set(measure: Measure, columns: Columns, values: list[float], severi
 
 _READERS: dict[str, Callable[[Measure, Columns, Any, int], float | None]] = {
     "severity": _at_severity,
+    "stopped_early": _at_severity,
     "remeasured": _at_severity,
+    "remeasured_augmented": _at_severity,
     "corruptions": _in_group,
     "bands": _in_bands,
     "ood": _against_set,

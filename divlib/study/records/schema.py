@@ -33,9 +33,12 @@ class Content(TypedDict):
     corruptions: Table
     ood: Table
     bands: NotRequired[Table]
+    stopped_early: NotRequired[Table]
     remeasured: NotRequired[Table]
+    remeasured_augmented: NotRequired[Table]
     channels: NotRequired[Table]
     curve: Table
+    restarts: NotRequired[list[Count]]
     cost: dict[str, Annotated[float, Meta(ge=0)] | None]
     environment: dict[str, Any]
     reevaluated: NotRequired[dict[str, Any]]
@@ -57,7 +60,8 @@ COLUMNS: dict[str, dict[str, Any]] = {
     "corruptions": {"corruption": str, "severity": Count, "count": Count, "accuracy": Share, "nll": float},
     "ood": {"set": str, "score": str, **_columns("ood"), "in_histogram": list[Count], "out_histogram": list[Count]},
     "bands": {"band": Count, "rms": float, "count": Count, "accuracy": Share},
-    "remeasured": {"severity": Count, "count": Count, **_columns("remeasured")},
+    "stopped_early": {"severity": Count, **_columns("stopped_early")},
+    **{name: {"severity": Count, "count": Count, **_columns(name)} for name in ("remeasured", "remeasured_augmented")},
     "channels": {"layer": str, "raised": list[float], "reliance": list[float]},
     "curve": {"epoch": Count, "weight_norm": float | None},
 }

@@ -9,6 +9,7 @@ from divlib.study.papers.published import BOOK_ROOT
 from divlib.study.records.record import Record
 
 SHIPPED = BOOK_ROOT / "data" / "records"
+LIGHT_CHECKPOINTS = BOOK_ROOT / "data" / "checkpoints"  # of the shipped runs that are under way
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Store:
 
     def shipped(self, spec: Spec) -> Path:
         return SHIPPED / self.profile / f"{spec.id}.json"
+
+    def light_checkpoints(self, spec: Spec) -> list[Path]:
+        folders = [self.folder] if self.fresh else [self.folder, LIGHT_CHECKPOINTS]
+        return [path for folder in folders if (path := folder / f"{spec.id}.light").is_file()]
 
     def get(self, spec: Spec) -> Record | None:
         paths = [self.own(spec)] if self.fresh else [self.shipped(spec), self.own(spec)]

@@ -1,7 +1,7 @@
 """From a spec to its record."""
 
 import hashlib
-import re
+import shutil
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,32 +11,28 @@ import pandas as pd
 from filelock import FileLock
 from torch import Tensor
 
-from divlib._files import data_folder
+from divlib._files import atomic, data_folder
 from divlib.datasets import (
     BUILTIN,
     RELEASED,
     Dataset,
-    content_order,
     fingerprint,
     load_dataset,
     load_official_corruption,
     load_unlabelled,
 )
 from divlib.datasets.splits import content_digests
-from divlib.evaluation.probes import BAND_IMAGES, CHANNEL_IMAGES, by_band, by_channel, remeasured
-from divlib.evaluation.scores import score
-from divlib.evaluation.shifted import Shifted
-from divlib.models import Ensemble, load, save
+from divlib.models import load, save
 from divlib.spec import Spec, load_images, named
 from divlib.study.records import FORMAT, TABLES, Record, Store
 from divlib.study.records.store import readable
 from divlib.study.running.environment import environment
+from divlib.study.running.scoring import curve_scores, is_our_network, tables
 from divlib.training import Diverged, Speed, fit
-from divlib.training.checkpoint import data_of
+from divlib.training.checkpoint import data_of, header_of, lighten
 from divlib.training.speed import no_subnormals, one_thread
 
 Progress: TypeAlias = Callable[[str, int, int], object]  # the stage, the steps done, the steps
-_OURS = re.compile(r"(resnet|vgg)\d+")
 _COSTS = ["steps", "seconds", "cpu_seconds"]
 
 
@@ -67,7 +63,8 @@ def run(
             if path.exists():
                 path.replace(path.with_suffix(".unreadable"))
             _train(spec, store, speed, progress).write(path)
-        store.own(spec, ".checkpoint").unlink(missing_ok=True)
+        for suffix in (".checkpoint", ".light"):
+            store.own(spec, suffix).unlink(missing_ok=True)
     return Record.read(path)
 
 
@@ -85,13 +82,16 @@ def load_data(spec: Spec, trained_on: str | int | None = None) -> tuple[Dataset,
         if trained_on not in (None, fingerprint(data.train.images, data.train.labels)):
             data = load_images(source, spec.backbone, size=spec.size, reading=RELEASED)
     ood = {name: load_unlabelled(name, data.shape, subset=spec.subset) for name in names}
-    if "tinyimagenet" in ood and _OURS.fullmatch(spec.backbone):  # these take images of any size
+    if "tinyimagenet" in ood and is_our_network(spec):
         ood["tinyimagenet64"] = load_unlabelled("tinyimagenet", (data.shape[0], 64, 64), subset=spec.subset)
     return data, ood, spec.noise_pool(data.shape)
 
 
 def _train(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record:
-    checkpoint, report = store.own(spec, ".checkpoint"), partial(progress, "training")
+    checkpoint = store.own(spec, ".checkpoint")
+    if not checkpoint.exists() and (lights := store.light_checkpoints(spec)):
+        with atomic(checkpoint) as scratch:
+            shutil.copyfile(max(lights, key=lambda path: header_of(path).position.step), scratch)
     data, ood, pool = load_data(spec, data_of(checkpoint))
     if spec.corruptions == "official" and spec.shift != "none":
         load_official_corruption(spec.dataset, "fog", 1)  # a missing file should stop the run now, not after training
@@ -99,11 +99,26 @@ def _train(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record
     model.classes = data.classes
     curve, scoring = pd.DataFrame(), 0.0
     scores: dict[str, Any] = {name: {} for name in TABLES}
+
+    def keep_light_copy(row: dict[str, float]) -> None:
+        if checkpoint.exists():
+            lighten(checkpoint, store.own(spec, ".light"))
+
     try:
-        curve = fit(model, data.train, spec.recipe, checkpoint=checkpoint, noise=pool, speed=speed, progress=report)
+        curve = fit(
+            model,
+            data.train,
+            spec.recipe,
+            checkpoint=checkpoint,
+            noise=pool,
+            speed=speed,
+            progress=partial(progress, "training"),
+            on_epoch=keep_light_copy,
+            measure=partial(curve_scores, spec, model, data),
+        )
         save(model, store.own(spec, ".safetensors"))
         start = time.perf_counter()
-        scores = _score(spec, model, data, ood, progress)
+        scores = tables(spec, model, data, ood, partial(progress, "scoring"))
         status, scoring = "finished", time.perf_counter() - start
     except Diverged as error:
         status, curve = "diverged", error.curve if curve.empty else curve
@@ -121,6 +136,7 @@ def _train(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record
         {"format": FORMAT, "id": spec.id, "status": status, "spec": spec.fields(), "data": _identify(data, ood, pool)}
         | scores
         | {"curve": curve.drop(columns=_COSTS, errors="ignore").to_dict("list"), "cost": cost}
+        | {"restarts": header_of(checkpoint).position.restarts if checkpoint.exists() else []}
         | {"environment": environment(speed)}
     )
 
@@ -132,21 +148,8 @@ def _score_again(spec: Spec, store: Store, speed: Speed, progress: Progress) -> 
         key: before["data"][key] for key in ("train", "noise") if key in before["data"]
     }
     model = load(store.own(spec, ".safetensors"), spec.own_network(len(data.classes), data.shape))
-    scores = _score(spec, model.to(speed.device), data, ood, progress)
+    scores = tables(spec, model.to(speed.device), data, ood, partial(progress, "scoring"))
     return Record(before | scores | {"data": identity, "reevaluated": environment(speed)})
-
-
-def _score(spec: Spec, model: Ensemble, data: Dataset, ood: dict[str, Tensor], progress: Progress) -> dict[str, Any]:
-    official = partial(load_official_corruption, spec.dataset) if spec.corruptions == "official" else None
-    shift: Any = False if spec.shift == "none" else spec.shift
-    tables = vars(score(model, data.test, shift, ood, official, partial(progress, "scoring")))
-    shifted = Shifted(data.test, content_order(data.test.images), spec.shift == "sliced", official)
-    tables["bands"] = by_band(model, data.test[shifted.order[:BAND_IMAGES]]) if shift else pd.DataFrame()
-    tables["remeasured"] = remeasured(model, data.train.images, shifted, [5] if shift else [])
-    probed = (spec.architecture, spec.members, spec.norm) == ("deep", 1, "batch") and _OURS.fullmatch(spec.backbone)
-    sample = data.test[shifted.order[:CHANNEL_IMAGES]]
-    tables["channels"] = by_channel(model, sample) if probed and spec.dataset in BUILTIN else pd.DataFrame()
-    return {name: table.to_dict("list") for name, table in tables.items()}
 
 
 def _identify(data: Dataset, ood: dict[str, Tensor], pool: Tensor | None) -> dict[str, Any]:
