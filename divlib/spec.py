@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from divlib import _own
 from divlib._names import check_name
+from divlib._random import stream
 from divlib._values import coerce
 from divlib.datasets import BUILTIN, Dataset, load_dataset, load_unlabelled
 from divlib.models import ENSEMBLES, Ensemble, backbone
@@ -127,10 +128,13 @@ class Spec:
                 return own
             return backbone(self.backbone, classes, shape=shape, width=self.width, stride=self.stride, norm=self.norm)
 
-        layers = ["pool"] if self.backbone == "convnet" else None
+        layers = ["pool"] if self.backbone in ("convnet", "mnistnet") else None
         pretrained = None if _own.is_own(self.backbone) else self.backbone.startswith("timm/")
         kind = ENSEMBLES[self.architecture]
-        return kind.build(network, self.members, self.split, layers, seed=self.recipe.seed, pretrained=pretrained)
+        model = kind.build(network, self.members, self.split, layers, seed=self.recipe.seed, pretrained=pretrained)
+        if (self.architecture, self.backbone) == ("fdl", "mnistnet") and self.members > 1:
+            _draw_as_a_pair(model, self.recipe.seed)
+        return model
 
     def own_network(self, classes: int, shape: tuple[int, ...]) -> nn.Module | None:
         """A new network from the user's own function, if the backbone is one and has been `named`."""
@@ -157,6 +161,14 @@ class Spec:
         method = self.recipe.regularizer if self.recipe.fdl_weight else "control"
         model = f"{self.architecture}×{self.members} {self.backbone}"
         return f"{self.id} {self.dataset} {model} {method} seed {self.recipe.seed}"
+
+
+def _draw_as_a_pair(model: Ensemble, seed: int) -> None:
+    """Das and Dutta Roy start an MNIST pair's filters from N(0, 2 / (9 × filters)), and a single net's as usual."""
+    convolutions = (layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
+    for member, layer in enumerate(convolutions):
+        nn.init.kaiming_normal_(layer.weight, mode="fan_out", generator=stream(seed, "pair", "filters", member))
+        nn.init.zeros_(layer.get_parameter("bias"))
 
 
 def named(settings: dict[str, Any]) -> dict[str, Any]:

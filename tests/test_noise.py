@@ -18,7 +18,7 @@ IMAGES = torch.randint(64, 192, (256, 3, 32, 32), dtype=torch.uint8, generator=t
 
 
 def noise(source):
-    return noise_like(IMAGES / 255, Recipe(noise_source=source, noise_batch=64, crop=0), 0, IMAGES)
+    return noise_like(IMAGES / 255, Recipe(noise_source=source, noise_batch=64, crop=0), 0, IMAGES, torch.nn.Identity())
 
 
 @pytest.mark.parametrize(("source", "shares"), [("uniform", (0.05, 0.81)), ("low_pass", (1, 0)), ("high_pass", (0, 1))])

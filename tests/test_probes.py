@@ -45,8 +45,8 @@ def test_measuring_again_repairs_spoilt_statistics_in_a_copy(model, digits):
     spoilt, shifted = copy.deepcopy(model), Shifted(digits.test, torch.arange(500), sliced=True)
     for norm in batch_norms(spoilt):
         norm.running_mean += 3
-    repaired = probes.remeasured(spoilt, digits.train.images, shifted, [5])
-    assert repaired.equals(probes.remeasured(model, digits.train.images, shifted, [5]))
+    repaired = probes.remeasured(spoilt, digits.train.images, shifted, [0, 5])
+    assert repaired.equals(probes.remeasured(model, digits.train.images, shifted, [0, 5]))
     assert repaired["count"].tolist() == [500, 500] and repaired.accuracy[0] > max(0.9, repaired.accuracy[1])
     assert divlib.metrics.accuracy(spoilt.predict_proba(digits.test.images), digits.test.labels) < 0.5
 

@@ -124,8 +124,12 @@ def test_a_misspelt_measure_is_an_error(text, store):
 
 def test_an_older_record_lacks_the_newer_measures(store):
     old, new = Record.read(STORED / "record.json"), store.get(SPEC)
-    assert math.isnan(old.value("remeasured_accuracy")) and math.isnan(old.value("auroc/confidence/tinyimagenet64"))
-    assert old.table("bands").empty and len(new.table("bands")) == 14 and 0 < new.value("remeasured_accuracy", 5) < 1
+    assert math.isnan(old.value("remeasured_plain_accuracy")) and math.isnan(
+        old.value("auroc/confidence/tinyimagenet64")
+    )
+    assert (
+        old.table("bands").empty and len(new.table("bands")) == 14 and 0 < new.value("remeasured_plain_accuracy", 5) < 1
+    )
 
 
 def test_the_obvious_filter_finds_the_books_runs_and_no_ablation(tmp_path):

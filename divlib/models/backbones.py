@@ -5,6 +5,7 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import Literal
 
@@ -15,6 +16,8 @@ from divlib.models.normalization import IMAGENET, Normalize
 from divlib.models.resnet import Block
 
 CIFAR = (3, 32, 32)
+GREY = (0.45,), (0.225,)
+MNIST = (0.1307,), (0.3081,)
 LARGEST = 2**14  # of an image's side, a width or a stride: a number above it is a mistake
 NORMS: dict[str, Callable[[int], nn.Module]] = {
     "batch": nn.BatchNorm2d,
@@ -51,8 +54,8 @@ class Blueprint:
             network = _from_library(library, model, self.classes, download)
         else:
             shape = self.shape or CIFAR
-            layers = {"resnet": _resnet, "vgg": _vgg16, "convnet": _convnet}[self.name.rstrip("0123456789")]
-            statistics = IMAGENET if shape[0] == 3 else ((0.45,), (0.225,))
+            layers = _FAMILIES[self.name.rstrip("0123456789")]
+            statistics = IMAGENET if shape[0] == 3 else MNIST if self.name == "mnistnet" else GREY
             network = nn.Sequential(OrderedDict(normalize=Normalize(*statistics), **layers(self, shape)))
         network.blueprint = self  # type: ignore[assignment]
         return network
@@ -79,10 +82,11 @@ def backbone(
     - "resnet8", "resnet20", ... (depth 6n + 2): a CIFAR ResNet with `width` filters in its first stage, and `stride`
       in its first convolution.
     - "vgg16": with batch norm and one linear layer; `width` is 64 in the original.
-    - "convnet": one convolution of `width` filters.
+    - "convnet": one convolution of `width` filters. "mnistnet" is Das and Dutta Roy's: the same with padding, and
+      with MNIST's normalisation.
     - "torchvision/resnet18" and the like: untrained. "timm/resnet18.a1_in1k" and the like: pretrained.
 
-    The first three are for (3, 32, 32) by default. With `norm="group"`, they have group norm, in up to four groups,
+    divlib's own are for (3, 32, 32) by default. With `norm="group"`, they have group norm, in up to four groups,
     in place of batch norm.
     """
     if shape is None:
@@ -116,7 +120,7 @@ def check_backbone(name: str) -> None:
         if int(depth[1]) % 6 != 2 or int(depth[1]) < 8:
             raise ValueError(f"a CIFAR ResNet has depth 6n + 2 (8, 14, 20, ...), unlike {name}; try torchvision/{name}")
     elif not name.startswith(("torchvision/", "timm/")):
-        check_name("backbone", name, ("resnet20", "vgg16", "convnet", "torchvision/NAME", "timm/NAME"))
+        check_name("backbone", name, ("resnet20", "vgg16", "convnet", "mnistnet", "torchvision/NAME", "timm/NAME"))
 
 
 def _resnet(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
@@ -149,19 +153,30 @@ def _vgg16(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
     return stages | {"pool": GlobalPool(), "linear": nn.Linear(inputs, plan.classes)}
 
 
-def _convnet(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
+def _convnet(plan: Blueprint, shape: Sequence[int], padding: int = 0) -> dict[str, nn.Module]:
     width = plan.width
-    rows, columns = ((side - 1) // 2 // 2 for side in shape[1:])
+    rows, columns = ((side + 2 * padding - 1) // 2 // 2 for side in shape[1:])
     if min(rows, columns) < 1:
-        raise ValueError(f"convnet needs images of at least 5 by 5 pixels, not {shape[1]} by {shape[2]}")
+        least = 5 - 2 * padding
+        raise ValueError(
+            f"{plan.name} needs images of at least {least} by {least} pixels, not {shape[1]} by {shape[2]}"
+        )
     return {
-        "conv": nn.Conv2d(shape[0], width, 3, 2),
+        "conv": nn.Conv2d(shape[0], width, 3, 2, padding),
         "bn": NORMS[plan.norm](width),
         "relu": nn.ReLU(inplace=True),
         "pool": nn.MaxPool2d(2),
         "flatten": nn.Flatten(),
         "linear": nn.Linear(width * rows * columns, plan.classes),
     }
+
+
+_FAMILIES: dict[str, Callable[[Blueprint, Sequence[int]], dict[str, nn.Module]]] = {
+    "resnet": _resnet,
+    "vgg": _vgg16,
+    "convnet": _convnet,
+    "mnistnet": partial(_convnet, padding=1),
+}
 
 
 def _from_library(library: str, name: str, classes: int, download: bool) -> nn.Module:

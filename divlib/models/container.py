@@ -37,7 +37,7 @@ def read(path: Path, schema: type[T], kind: str, newest: int) -> tuple[dict[str,
 
 
 def halved(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Filters and matrices in half precision. Vectors are few, and a batch norm's variance may not fit, so they stay."""
+    """Filters and matrices in half precision. Vectors stay: they are few, and a variance may not fit."""
     return {key: x.half() if x.is_floating_point() and x.ndim > 1 else x for key, x in tensors.items()}
 
 

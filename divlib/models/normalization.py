@@ -38,6 +38,14 @@ def normalizers(network: nn.Module) -> list[Normalize]:
     return [layer for layer in network.modules() if isinstance(layer, Normalize)]
 
 
+def unnormalised(inputs: Tensor, model: nn.Module) -> Tensor:
+    """The pixels that the model's normalisation turns into `inputs`."""
+    for layer in normalizers(model):
+        if not layer.replaced and layer.statistics != ([0], [1]):
+            return inputs * layer.std + layer.mean
+    return inputs
+
+
 def take_over(networks: Sequence[nn.Module], mean: Sequence[float] | None, std: Sequence[float] | None) -> Normalize:
     """The layer to put before the networks so that images are normalised once: by `mean` and `std` if either is given,
     and otherwise as the networks expect."""

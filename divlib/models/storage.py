@@ -81,6 +81,12 @@ def save(model: Ensemble, path: str | Path) -> None:
     container.write(path, model.weights() | calibration, header)
 
 
+def halve(source: Path, target: Path) -> None:
+    """Copy a stored model with its weights in half precision. `load` gives them as float32 again."""
+    tensors, header = container.read(source, Header, "model", FORMAT)
+    container.write(target, container.halved(tensors), {"format": FORMAT, **msgspec.to_builtins(header)})
+
+
 def load(path: str | Path, model: nn.Module | Sequence[nn.Module] | None = None) -> Ensemble:
     """Read an ensemble, on the CPU and in eval mode, from a file or from a folder that `divlib train` wrote.
 

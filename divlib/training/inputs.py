@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from divlib._random import seeded, stream
 from divlib._spectrum import band_noise, frequencies
 from divlib.datasets.augment import augment
+from divlib.models.normalization import unnormalised
 from divlib.training.recipe import Recipe
 
 GAUSSIAN_STD = 0.1
@@ -42,7 +43,7 @@ _AUGMENTATIONS: dict[str, Callable[[Tensor, torch.Generator], Tensor]] = {
 }
 
 
-def noise_like(images: Tensor, recipe: Recipe, step: int, pool: Tensor | None) -> Tensor:
+def noise_like(images: Tensor, recipe: Recipe, step: int, pool: Tensor | None, model: nn.Module) -> Tensor:
     """A batch of the recipe's noise. `pool` holds the uint8 images that "images" and "training" draw from."""
     shape, device = (recipe.noise_batch or len(images), *images.shape[1:]), images.device
     random = stream(recipe.seed, "noise", step, device=device)
@@ -63,6 +64,7 @@ def noise_like(images: Tensor, recipe: Recipe, step: int, pool: Tensor | None) -
 
     return {
         "uniform": uniform,
+        "weak": lambda: unnormalised(uniform(), model),
         "adversarial": uniform,  # which the step then moves
         "low_pass": lambda: filtered(0, LOW_PASS),
         "high_pass": lambda: filtered(HIGH_PASS, 1),

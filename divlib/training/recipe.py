@@ -12,6 +12,7 @@ from divlib.regularizers import REGULARIZERS, Regularizer
 
 _LONG_NAMES = {"sample_diversity": "sd", "negative_correlation": "nc", "weightcos": "weight_cos", "independent": "none"}
 _POSITIVE = ("epochs", "batch_size", "lr", "noise_batch", "members", "width", "stride", "size", "protocol")
+NoiseSource = Literal["uniform", "weak", "adversarial", "images", "low_pass", "high_pass", "grey", "training"]
 NOISE_FIELDS = ("noise_mode", "noise_source", "noise_batch", "noise_until", "noise_gradient")
 FDL_FIELDS = (
     *("momentum", "nesterov", "pretrain_epochs", "pretrain_optimizer", "fdl_weight", "similarity_lr"),
@@ -45,7 +46,8 @@ class Recipe:
         adp_alpha: the weight of ADP's entropy; `adp_beta` is that of its diversity.
         adp_entropy: the classes of that entropy, "all" or "non_true".
         noise_mode: how noise meets batch norm; see `forward_with_noise`.
-        noise_source: "uniform"; "adversarial", one FGSM step against diversity; "images", from `fit`'s `noise`;
+        noise_source: "uniform" pixels; "weak", uniform in 0..1 after the network's normalisation, and so about a
+            quarter as strong; "adversarial", one FGSM step against diversity; "images", from `fit`'s `noise`;
             "low_pass" or "high_pass", as strong as uniform noise but at most 1/8, or above 1/4, of a cycle a pixel;
             flat "grey"; or more "training" images, without their labels.
         noise_batch: noise images in a step; by default as many as there are images.
@@ -85,7 +87,7 @@ class Recipe:
     adp_beta: float = 0.5
     adp_entropy: Literal["all", "non_true"] = "all"
     noise_mode: Literal["joint", "separate", "untracked", "frozen"] = "joint"
-    noise_source: Literal["uniform", "adversarial", "images", "low_pass", "high_pass", "grey", "training"] = "uniform"
+    noise_source: NoiseSource = "uniform"
     noise_batch: int | None = None
     noise_until: str | None = None
     noise_gradient: bool = True

@@ -32,7 +32,8 @@ class Regularized(Routine):
         recipe = self.recipe
         set_rate(self.optimizers[0], recipe.rate(recipe.lr, step, self.steps, step // self.per_epoch))
         phase = "both" if not recipe.ortho_init else "regularizer" if step < recipe.ortho_init * self.steps else "task"
-        return phase, [noise_like(images, recipe, step, self.pool)] if recipe.uses_noise and phase != "task" else []
+        noisy = recipe.uses_noise and phase != "task"
+        return phase, [noise_like(images, recipe, step, self.pool, self.model)] if noisy else []
 
     def update(self, phase: str, images: Tensor, labels: Tensor, *extra: Tensor) -> Tensor:
         if self.compiled and self._compiled_objective is None:

@@ -41,6 +41,7 @@ METHODS = {
     "sd_512": _of("sd", "SD, noise batch 512", noise_batch=512),
     "sd+adp": _of("sd+adp", "SD+ADP"),
     "sd_adversarial": _of("sd", "SD, adversarial", noise_source="adversarial"),
+    "sd_weak": _of("sd", "SD, weak noise", noise_source="weak"),
     "sd_imagenet": _of("sd", "SD, Tiny ImageNet", noise_source="images"),
     **{f"sd_0{weight}": _of("sd", f"SD, λ = {weight}", lambda_sd=float(weight)) for weight in (".05", ".1", ".15")},
     **{f"sd_{mode}": _of("sd", f"SD, {mode}", noise_mode=mode) for mode in ("separate", "untracked", "frozen")},

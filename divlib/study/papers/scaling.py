@@ -16,7 +16,11 @@ _MNIST: dict[str, Any] = {
     "similarity_delay": 1,
 }
 _FOR_IMAGENET = {name: {"backbone": f"torchvision/{name}"} for name in ("resnet18", "resnet50")}
-_FULL_SIZE: dict[str, dict[str, Any]] = {"vgg16": {"backbone": "vgg16", "width": 64}, **_FOR_IMAGENET}
+_FULL_SIZE: dict[str, dict[str, Any]] = {
+    "convnet": {"backbone": "mnistnet"},
+    "vgg16": {"backbone": "vgg16", "width": 64},
+    **_FOR_IMAGENET,
+}
 
 
 def scaled(row: Row, profile: Profile, seed: int, overrides: dict[str, Any]) -> Spec:
