@@ -14,5 +14,6 @@ def as_text(value: str) -> str:
 
 
 def printable(text: str) -> str:
-    """A file's name need not be valid Unicode."""
-    return text.encode(errors="backslashreplace").decode()
+    """Spell out what a file's name may hold and a screen must not get: invalid Unicode, and escape codes."""
+    plain = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: repr(code[0])[1:-1], text)
+    return plain.encode(errors="backslashreplace").decode()

@@ -128,7 +128,7 @@ def test_an_unused_column_of_ids_gets_a_hint(folder, name):
 
 
 def test_other_columns_get_no_hint(folder):
-    path = table(folder, "path,label,id,class_id,age,is_valid", range(60), LABELS, OWNERS, np.arange(60) % 2)
+    path = table(folder, "path,label,id,class_id,age,is_blurred", range(60), LABELS, OWNERS, np.arange(60) % 2)
     assert load_dataset(path).train.groups is None
 
 

@@ -149,3 +149,25 @@ def test_refuses_before_writing_anything(arguments, message, cli, images):
     with pytest.raises(ValueError, match=message):
         cli("train", images, "--out", "run", *arguments)
     assert not list(Path().rglob("run"))
+
+
+def test_predictions_are_replaced_only_if_nothing_was_added(cli, images):
+    cli("train", images, "--out", "run", *QUICK)
+    cli("predict", "run", images, "--csv", "out.csv", "--probabilities", "--sets", 0.5)
+    cli("predict", "run", images, "--csv", "out.csv")
+    heading, first, *rest = Path("out.csv").read_text(encoding="utf-8").splitlines()
+    for edited in ([f"{heading},checked", f"{first},yes"], [heading, f"{first},wrong"]):
+        Path("out.csv").write_text(text := "\n".join(edited + rest), encoding="utf-8")
+        with pytest.raises(ValueError, match="something other than predictions"):
+            cli("predict", "run", images, "--csv", "out.csv")
+        assert Path("out.csv").read_text(encoding="utf-8") == text
+
+
+def test_escape_codes_in_names_are_spelt_out(cli, images, spawn):
+    name, spelt = "\x1b]0;a\x07\x9b2J", r"\x1b]0;a\x07\x9b2J"
+    cli("train", images, "--out", name, *QUICK)
+    shutil.copy(images / "two/<i>0.PNG", images / f"{name}.png")
+    with pytest.warns(UserWarning) as caught:
+        printed = [cli("evaluate", name, "--no-shift"), str(caught[0].message), cli("predict", name, images)]
+    printed.append(spawn("predict", name, f"{name}.jpg").communicate()[1])
+    assert all(spelt in text and not {"\x1b", "\x07", "\x9b"} & set(text) for text in printed)

@@ -99,7 +99,7 @@ def test_new_labelled_images_are_scored_as_scikit_learn_does(cli, run, made):
     assert figures["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(truth, labels))
     assert figures["decisions"]["set_coverage"] == np.mean([t in r["set"] for t, r in zip(truth, table, strict=True)])
     assert f"{figures['worst_class']}, {figures['worst_recall']:.3f} of" in printed and "balanced accuracy" in printed
-    matrix = (run / "report.html").read_text(encoding="utf-8").split('class="matrix"')[1].split("</table>")[0]
+    matrix = (run / "report-new.html").read_text(encoding="utf-8").split('class="matrix"')[1].split("</table>")[0]
     cells = [int(cell.split("<")[0].split(">")[1]) for cell in matrix.split("<td")[1:]]
     assert cells == confusion_matrix(truth, labels, labels=CLASSES)[1:].ravel().tolist()
     assert json.loads(cli("evaluate", run, "--test", "new", "--json", "-", "--no-shift"))["nll"] == figures["nll"]

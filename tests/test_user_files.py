@@ -341,7 +341,7 @@ def test_a_name_stays_in_its_cell_and_is_no_formula(names):
     assert first.removeprefix("'").replace("\\r", "\r") == names[0]
 
 
-@pytest.mark.parametrize(("labels", "classes"), [(["10.0", "9"], ("9", "10")), (["NA", "007"], ("007", "NA"))])
+@pytest.mark.parametrize(("labels", "classes"), [(["10.0", "9"], ("9", "10")), (["None", "007"], ("007", "None"))])
 def test_table_labels_stay_text(folder, labels, classes):
     (folder / "list.csv").write_text(lines("{},{}\n", zip(NAMES, labels * 10, strict=True)), "utf-8")
     assert load_dataset(folder / "list.csv").classes == classes
@@ -351,7 +351,7 @@ def test_table_labels_stay_text(folder, labels, classes):
     ("text", "message"),
     [
         ("", "head them 'path' and 'label'"),
-        ("path,age,kind\ncat/0.png,3,cat", "head them 'path' and 'label'"),
+        ("path,age,kind\ncat/0.png,3,cat", "'age', 'kind' could each be the label"),
         ("path,split\ncat/0.png,train\ncat/2.png,test", "splits but no labels"),
         ("path,label\n", "lists no images"),
         ("path,label\n\ncat/0.png,", "line 3 has no label"),

@@ -8,6 +8,7 @@ from typing import Any
 
 import typer
 
+from divlib._cells import printable
 from divlib.cli import book, evaluate, export, predict, reproduce, train
 
 app = typer.Typer(
@@ -44,8 +45,12 @@ for command in (reproduce.reproduce, train.train, evaluate.evaluate, predict.pre
 
 def main() -> None:
     """Bad input is one line on standard error, with no traceback."""
-    warnings.formatwarning = lambda message, *_, **__: f"divlib: warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"divlib: warning: {_line(message)}\n"
     try:
         app(prog_name="divlib")
     except (ValueError, OSError) as error:
-        sys.exit(f"divlib: {' '.join(str(error).splitlines())}")
+        sys.exit(f"divlib: {_line(error)}")
+
+
+def _line(message: object) -> str:
+    return printable(" ".join(str(message).splitlines()))

@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.text import Text
 from typer import Option
 
+from divlib._cells import printable
 from divlib.study.papers.profiles import PROFILES
 
 Settings = Annotated[list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Change any field of the spec.")]
@@ -33,10 +35,15 @@ def duration(seconds: float) -> str:
     return f"{round(seconds / 3600)} h" if seconds < 72 * 3600 else f"{round(seconds / 86400)} days"
 
 
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
 def console(stderr: bool = False) -> Console:
-    """Names from the user's data are printed as they are, never read as markup."""
+    """Names from the user's data are printed as text, never read as markup or as escape codes."""
     terminal = (sys.stderr if stderr else sys.stdout).isatty()  # Jupyter sets FORCE_COLOR, which rich takes for one
-    return Console(stderr=stderr, force_terminal=terminal, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    return _Console(stderr=stderr, force_terminal=terminal, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def progress_bars(shown: bool = True) -> Progress:
@@ -65,5 +72,5 @@ def meter(label: str) -> Iterator[Callable[[int, int], None]]:
             marks.append((now, done))
 
     with progress_bars() as bars:
-        task = bars.add_task(label, total=None)
+        task = bars.add_task(printable(label), total=None)
         yield update

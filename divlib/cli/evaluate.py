@@ -7,7 +7,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from divlib._cells import printable
 from divlib.cli.common import Device, console, meter, pairs
 from divlib.cli.predict import Opening
 
@@ -19,7 +18,7 @@ def evaluate(
     ood: Annotated[str | None, Option(help="Images of none of the classes: a folder or a built-in name.")] = None,
     data: Annotated[str | None, Option(help="Where the training data is now, if it has moved.")] = None,
     test: Annotated[
-        Path | None, Option(metavar="PATH", help="Score these labelled images in place of the run's own test images.")
+        Path | None, Option(metavar="PATH", help="Score these labelled images instead, into DIR/report-NAME.html.")
     ] = None,
     figures: Annotated[Path | None, Option("--json", metavar="FILE", help="Write the figures here too.")] = None,
     shift: Annotated[bool, Option(help="Score the 19 corruptions too.")] = True,
@@ -45,10 +44,10 @@ def evaluate(
             each = [figures_of(run) for run in runs]
             stream.write(json.dumps(each if len(each) > 1 else each[0], indent=1) + "\n")
     (table, note), say = comparison(runs), console(stderr=is_stdout(figures)).print
-    say(printable(f"{table.to_string()}\n\n{note}"))
-    reports = {report_path(run.trained.path, "report"): [run] for run in runs}
+    say(f"{table.to_string()}\n\n{note}")
+    reports = {report_path(run.trained.path, "report", test): [run] for run in runs}
     if len(runs) > 1:
-        reports[report_path(folders[0], "comparison")] = runs
+        reports[report_path(folders[0], "comparison", test)] = runs
     for path, shown in reports.items():
         write_report(path, shown)
-        say(printable(f"wrote {path}"))
+        say(f"wrote {path}")

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from divlib._cells import printable
 from divlib.cli.common import Device, console, pairs, progress_bars
 
 Model = Annotated[
@@ -50,7 +49,7 @@ def predict(
     from divlib.evaluation.prediction import predictions, read_in_batches
     from divlib.evaluation.predictor import Predictor
     from divlib.project.outputs import is_stdout, text_output
-    from divlib.project.table import Table, is_table
+    from divlib.project.table import Table
     from divlib.project.trained import Trained
     from divlib.training.speed import pick_device
 
@@ -68,7 +67,7 @@ def predict(
         console(stderr=True).print(f"divlib: {error}")
 
     to_file = file is not None and not is_stdout(file)
-    with text_output(file, is_table, "predictions") as stream, progress_bars(shown=to_file) as bars:
+    with text_output(file, table.may_replace, "predictions") as stream, progress_bars(shown=to_file) as bars:
         task = bars.add_task("predicting", total=None)
         stream.write(table.header())
         for names, batch in read_in_batches(paths, trained.read, report):
@@ -78,4 +77,4 @@ def predict(
     if unreadable:
         raise ValueError(f"{unreadable:,} of {written + unreadable:,} images could not be read, and have no row")
     if to_file:
-        console().print(printable(f"wrote {written:,} predictions to {file}"))
+        console().print(f"wrote {written:,} predictions to {file}")

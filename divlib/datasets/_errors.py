@@ -1,8 +1,11 @@
-"""One wording for every file that cannot be read."""
+"""One wording for every file that cannot be read, and warnings that are safe to print."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from divlib._cells import printable
 
 
 @contextmanager
@@ -12,7 +15,7 @@ def blaming(path: Path) -> Iterator[None]:
         yield
     except Exception as error:  # decoders raise all kinds on damaged input
         cause = getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
-        raise ValueError(f"cannot read {path}: {cause}") from error
+        raise ValueError(printable(f"cannot read {path}: {cause}")) from error
 
 
 def regular(path: Path) -> Path:
@@ -20,3 +23,7 @@ def regular(path: Path) -> Path:
     if path.is_fifo() or path.is_char_device():
         raise ValueError("it is a pipe or a device, not a file")
     return path
+
+
+def warn(message: str) -> None:
+    warnings.warn(printable(message), stacklevel=3)

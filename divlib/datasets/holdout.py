@@ -3,24 +3,27 @@
 import math
 import warnings
 from fractions import Fraction
-from itertools import combinations
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from divlib.datasets._errors import warn
 from divlib.datasets.cache import collect, content_key
+from divlib.datasets.copies import find_copies, thumbnails, units_of
 from divlib.datasets.ranges import RELEASED, Reading, check_reading
-from divlib.datasets.splits import Split, content_digests, content_ranks
+from divlib.datasets.splits import Split, content_ranks
 
 
-def hold_out(split: Split, share: float, reading: Reading | None = None) -> tuple[Split, Split]:
+def hold_out(
+    split: Split, share: float, reading: Reading | None = None, *, legacy: bool = False
+) -> tuple[Split, Split]:
     """Cut `share` of each class off a split, and return (rest, held), each in the order it had.
 
-    Identical images stay on one side, and so does each of the split's groups, so the share is then only near.
+    Identical images and near copies stay on one side, and so does each group, so the share is then only near.
     Every class keeps at least one image in the rest. A part too large for memory is a memory-mapped copy.
-    With `reading="released"`, the cut is that of divlib 0.1.0, which parts identical images.
+    With `legacy`, the cut is that of the releases before 0.2.0, which part near copies; `reading="released"` parts
+    identical images too.
     """
     if not 0 < share < 1:
         raise ValueError(f"the share to hold out must lie between 0 and 1, not {share!r}")
@@ -28,7 +31,8 @@ def hold_out(split: Split, share: float, reading: Reading | None = None) -> tupl
     labels, ranks = split.labels.cpu(), content_ranks(split.images)
     order = canonical_order(ranks, labels)
     groups = None if split.groups is None else split.groups.cpu()[order]
-    held = choose(labels[order], ranks[order], groups, share, reading)
+    copies = ranks if legacy or reading == RELEASED else find_copies(thumbnails(split.images), labels, ranks)
+    held = choose(labels[order], copies[order], groups, share, reading)
     return take(split, order[~held].sort().values), take(split, order[held].sort().values)
 
 
@@ -37,22 +41,22 @@ def canonical_order(ranks: Tensor, labels: Tensor) -> Tensor:
     return torch.from_numpy(np.lexsort((labels.numpy(), ranks.numpy())))
 
 
-def choose(labels: Tensor, ranks: Tensor, groups: Tensor | None, share: float, reading: Reading | None) -> Tensor:
-    """A mask of the images to hold out, of images that are in canonical order."""
+def choose(labels: Tensor, copies: Tensor, groups: Tensor | None, share: float, reading: Reading | None) -> Tensor:
+    """A mask of the images to hold out, of images that are in canonical order. Equal `copies` stay together."""
     if not (labels.bincount() > 1).any():
         raise ValueError(f"cannot hold out any of {len(labels)} images: no class has more than one")
     if reading == RELEASED:
         return _leading_share(labels, share)
     if groups is None:
-        firsts, units = map(torch.from_numpy, np.unique(ranks, return_index=True, return_inverse=True)[1:])
+        firsts, units = map(torch.from_numpy, np.unique(copies, return_index=True, return_inverse=True)[1:])
         held = _sparing_classes(_leading_share(labels[firsts], share)[units], labels, units)
     else:
-        held = _share_of_groups(labels, _units(ranks, groups), share)
+        held = _share_of_groups(labels, units_of(copies, groups), share)
     if not held.any():
-        cause = "different images" if groups is None else "groups (those with an identical image count as one)"
+        cause = "different images" if groups is None else "groups (those with copies of one image count as one)"
         raise ValueError(f"cannot hold out any of {len(labels):,} images: the classes have too few {cause}")
     if groups is not None and (missing := sorted(set(labels.tolist()) - set(labels[held].tolist()))):
-        warnings.warn(f"too few groups to hold out any image of the classes numbered {missing}", stacklevel=3)
+        warn(f"too few groups to hold out any image of the classes numbered {missing}")
     return held
 
 
@@ -67,16 +71,6 @@ def _leading_share(labels: Tensor, share: float) -> Tensor:
     places = max(1, round(share * len(labels))) - int(quota.sum())
     quota[owed[(quota < spare)[owed]][:places]] += 1
     return rank_in_class(labels) < quota[labels]
-
-
-def _units(ranks: Tensor, groups: Tensor) -> Tensor:
-    """Number what must stay together: groups, joined by identical images. The groups' names play no part."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    images, owners = (values.unique(return_inverse=True)[1].numpy() for values in (ranks, groups))
-    links = coo_array((np.ones(len(images)), (images, len(images) + owners)), shape=(2 * len(images),) * 2)
-    return torch.from_numpy(connected_components(links, directed=False)[1][images]).long()
 
 
 def _share_of_groups(labels: Tensor, units: Tensor, share: float) -> Tensor:
@@ -110,24 +104,6 @@ def _sparing_classes(held: Tensor, labels: Tensor, units: Tensor) -> Tensor:
     return held
 
 
-def warn_of_overlap(splits: dict[str, Split], contents: dict[str, list[Any]] | None = None) -> None:
-    """Warn, with counts, of identical images and of groups that two of the named splits share.
-
-    `contents` saves hashing the images: for each split, numbers that are equal where images are.
-    """
-    images = contents or {name: content_digests(split.images) for name, split in splits.items()}
-    groups = {name: split.groups.tolist() for name, split in splits.items() if split.groups is not None}
-    for relation, keys in (("are identical to", images), ("share a group with", groups)):
-        for first, second in combinations(keys, 2):
-            known = set(keys[first])
-            if count := sum(key in known for key in keys[second]):
-                warnings.warn(
-                    f"{count:,} of {len(keys[second]):,} {second} images {relation} {first} images, "
-                    "so scores on them will look too good",
-                    stacklevel=2,
-                )
-
-
 def rank_in_class(labels: Tensor) -> Tensor:
     """For each label, how many equal ones precede it."""
     ordered, order = labels.sort(stable=True)
@@ -146,4 +122,4 @@ def take(split: Split, indices: Tensor, key: str = "") -> Split:
         (len(indices), *split.images.shape[1:]),
         lambda: key or content_key(split.images[piece] for piece in pieces),
     )
-    return Split(images, split.labels[indices], None if split.groups is None else split.groups[indices])
+    return Split(images, split.labels[indices], None if split.groups is None else split.groups[indices], split.classes)

@@ -1,6 +1,5 @@
 """Image files, as people have them, as tensors of one shape."""
 
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from divlib.datasets._errors import blaming
+from divlib.datasets._errors import blaming, warn
 from divlib.datasets.cache import collect, content_key
 from divlib.datasets.decoding import Stored, decode, read_header
 from divlib.datasets.ranges import RELEASED, Peaks, Reading, check_reading, peaks_of, to_uint8, white_for
@@ -73,7 +72,7 @@ def _shown(path: Path, reading: Reading | None) -> np.ndarray:
         peaks = peaks_of(values := _visible(stored))
         white = 65535 if reading == RELEASED and "integers" in peaks else white_for(peaks, reading)
     if isinstance(reading, dict) and "integers" not in reading and 255 < peaks.get("integers", 0) <= 4095:
-        warnings.warn(f"{path} looks 12-bit and comes out dark: the data set had no such file to go by", stacklevel=3)
+        warn(f"{path} looks 12-bit and comes out dark: the data set had no such file to go by")
     pixels = _bytes(values, white)
     pixels = 255 - pixels if stored.inverted else pixels
     if (alpha := stored.alpha) is None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from divlib._names import check_name
 from divlib.datasets.builtin import DATASETS, SUBSETS, load_builtin
-from divlib.datasets.files.contents import Request
 from divlib.datasets.files.dataset import load_path, load_whole
+from divlib.datasets.files.listing import Request
 from divlib.datasets.images import reshape_images
 from divlib.datasets.ranges import RELEASED, Reading, check_reading
 from divlib.datasets.shapes import DEFAULT_MAX_SIDE, Shape, Size, check_channels, check_shape, check_size
@@ -22,6 +22,7 @@ def load_dataset(
     max_side: int = DEFAULT_MAX_SIDE,
     group: str | None = None,
     reading: Reading | None = None,
+    legacy: bool = False,
 ) -> Dataset:
     """A built-in data set, downloaded on first use, or your own.
 
@@ -36,6 +37,7 @@ def load_dataset(
             .npz's key, or "folder" for the subfolders of a class. The splits carry it on, for `hold_out`.
         reading: An earlier result's `reading`, to give 16-bit and float pixels the same range; by default all the
             images settle it together. "released" gives the very pixels, files and splits that divlib 0.1.0 gave.
+        legacy: Take the rows and make the splits as the releases before 0.2.0 did, for a model that one trained.
     """
     check_reading(reading)
     if group is not None and reading == RELEASED:
@@ -45,7 +47,8 @@ def load_dataset(
     channels = None if channels is None else check_channels(channels)
     name, path = str(name_or_path), Path(name_or_path).expanduser()
     if name and path.exists() and name_or_path not in DATASETS:
-        return load_path(path, Request(sides, channels, check_size(max_side)[0], group, reading))
+        legacy = legacy or reading == RELEASED
+        return load_path(path, Request(sides, channels, check_size(max_side)[0], group, reading, legacy))
     if path.suffix or len(path.parts) > 1:
         raise ValueError(f"there is no file or folder {path}")
     check_name("data set or folder", name, DATASETS)
@@ -70,4 +73,4 @@ def load_split(
     channels, height, width = check_shape(shape)
     if not (path := Path(path).expanduser()).exists():
         raise ValueError(f"there is no file or folder {path}")
-    return load_whole(path, classes, Request((height, width), channels, group=group, reading=reading))
+    return load_whole(path, Request((height, width), channels, group=group, reading=reading, classes=classes))

@@ -1,10 +1,11 @@
 """Which stored value is white. That is settled once for a data set, so that a dark image stays dark."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, Literal
 
 import numpy as np
+
+from divlib.datasets._errors import warn
 
 # A reading gives white for each kind of number wider than a byte, as in {"integers": 4095}. RELEASED stands for all
 # that divlib 0.1.0 did: its guess for each file or array, its search of folders and its splits.
@@ -65,10 +66,9 @@ def warn_of_black(peaks: Mapping[Any, Peaks], reading: Reading) -> None:
     for kind, (least, *_, most) in WHITES.items():
         dark = [name for name, found in peaks.items() if found.get(kind) and _holds(least, found[kind])]
         if dark and isinstance(reading, dict) and reading.get(kind) == most:
-            warnings.warn(
+            warn(
                 f"{dark[0]} comes out black ({len(dark):,} in all): its values lie in 0..{least}, "
-                f"and the data set's in 0..{most}",
-                stacklevel=2,
+                f"and the data set's in 0..{most}"
             )
 
 

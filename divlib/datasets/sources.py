@@ -1,7 +1,7 @@
 """Whatever holds labelled images: a Split, a pair of arrays, or a torch Dataset or DataLoader."""
 
 import random
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,20 @@ from torch.utils import data
 
 from divlib._random import seeded
 from divlib.datasets.arrays import as_array, as_split, channels_first
+from divlib.datasets.classes import names_of, renumbered, renumbering
 from divlib.datasets.decoding import from_pillow
 from divlib.datasets.images import over_white
 from divlib.datasets.ranges import WHITES, Peaks, Reading, peaks_of, settle
 from divlib.datasets.splits import Dataset, Split
 
 
-def whole(source: Any) -> Split:
-    """All of a source's images as one Split."""
-    source = accepted(source, 256)
+def whole(source: Any, classes: Sequence[str] | None = None) -> Split:
+    """All of a source's images as one Split. If it names its classes, they get their numbers among `classes`."""
+    moves = renumbering(names_of(source), classes)
+    return renumbered(_gathered(accepted(source, 256)), moves)
+
+
+def _gathered(source: Any) -> Split:
     if isinstance(source, Split):
         return source
     reading = reading_of(source)

@@ -16,17 +16,20 @@ class Split:
     """`images` is uint8 of shape (N, C, H, W), possibly memory-mapped; `labels` is int64 of shape (N,).
 
     `groups`, if any, is int64 of shape (N,), and equal for images of one patient, object or the like.
+    `classes`, if any, are the labels' names, by which they are matched to a model's classes.
     """
 
     images: Tensor
     labels: Tensor
     groups: Tensor | None = None
+    classes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: slice | Tensor) -> "Split":
-        return Split(self.images[index], self.labels[index], None if self.groups is None else self.groups[index])
+        groups = None if self.groups is None else self.groups[index]
+        return Split(self.images[index], self.labels[index], groups, self.classes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +58,9 @@ def content_digests(images: Tensor) -> list[bytes]:
     return [hashlib.sha256(np.stack(image, axis=-1).tobytes()).digest() for image in images.cpu().numpy()]
 
 
-def content_ranks(images: Tensor) -> Tensor:
+def content_ranks(*sets: Tensor) -> Tensor:
     """Each image's place among the different `content_digests`, so that identical images have one rank."""
-    digests = content_digests(images)
+    digests = [digest for images in sets for digest in content_digests(images)]
     places = {digest: place for place, digest in enumerate(sorted(set(digests)))}
     return torch.tensor([places[digest] for digest in digests], dtype=torch.int64)
 

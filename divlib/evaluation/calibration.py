@@ -12,6 +12,8 @@ from torch import Tensor
 from divlib import metrics
 from divlib._random import stream
 from divlib.datasets import Split
+from divlib.datasets.classes import names_after
+from divlib.datasets.copies import copies_in
 from divlib.datasets.sources import check_labels, whole
 from divlib.datasets.splits import content_ranks
 from divlib.evaluation.predictor import Predictor
@@ -62,7 +64,7 @@ def calibrate(model: Ensemble, validation: Any) -> Ensemble:
     """Fit the temperature, and keep what prediction sets, abstention and the flag for unfamiliar images need.
 
     The model is changed in place and returned; its weights stay as they are. It takes the images' `shape`, and
-    numbers for its `classes` if it has no names. `divlib.save` stores all of it.
+    if it has no `classes`, the data's names or else numbers. `divlib.save` stores all of it.
 
     Args:
         model: any of the four ensembles, such as `DeepEnsemble.from_members(networks)`.
@@ -70,14 +72,15 @@ def calibrate(model: Ensemble, validation: Any) -> Ensemble:
             `evaluate` takes. Of a split with groups, the decisions count one image from each group.
     """
     check_ensemble(model)
-    split = whole(validation)
+    split = whole(validation, model.classes)
     count = count_classes(model, split.images[:2].to(model.device))
     check_labels(split.labels, count)
     probs, labels = torch.cat([probs for _, probs in Predictor(model).pieces(split.images)]), split.labels.cpu()
     if perfect := metrics.accuracy(probs, labels) == 1:  # the best temperature would be 0
         warnings.warn("no validation image is misclassified, so the temperature stays at 1", stacklevel=2)
     model.temperature = 1.0 if perfect else metrics.fit_temperature(probs, labels)
-    model.shape, model.classes = tuple(split.images.shape[1:]), model.classes or tuple(map(str, range(count)))
+    model.shape = tuple(split.images.shape[1:])
+    model.classes = names_after(validation, model.classes, count) or tuple(map(str, range(count)))
     gather_evidence(model, replace(split, groups=validation.groups) if isinstance(validation, Split) else split)
     return model
 
@@ -115,10 +118,10 @@ def is_blank(images: Tensor) -> Tensor:
 
 
 def _independent(split: Split) -> Tensor:
-    """One image of each group and one of any identical ones, in a random order that depends on their content alone."""
+    """One image of each group and one of any copies, in a random order that depends on their content alone."""
     ranks = content_ranks(split.images)
     order = ranks.argsort(stable=True)[torch.randperm(len(split), generator=stream("calibration"))]
-    for units in (ranks, split.groups):
+    for units in (copies_in(split), split.groups):
         if units is not None:
             order = order[np.sort(np.unique(units.cpu()[order], return_index=True)[1])]
     return order

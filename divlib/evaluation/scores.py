@@ -70,7 +70,7 @@ def evaluate(
     if isinstance(model, nn.Module) and not isinstance(model, Ensemble):
         model = DeepEnsemble.from_members([model]).to(next(model.parameters(), torch.empty(0)).device)
     check_ensemble(model)
-    test = whole(test)
+    test = whole(test, model.classes)
     if shift is True:
         shift = "sliced" if len(test) >= SMALL_TEST_SET else "full"
     if shift:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from divlib.datasets import DATASETS, Dataset, Split, find_images, load_split, load_unlabelled, warn_of_overlap
 from divlib.datasets.cache import collect, files_key
+from divlib.datasets.copies import copies_in, units_of
+from divlib.datasets.overlap import TOO_GOOD
 from divlib.evaluation import Scores, evaluate
 from divlib.evaluation.calibration import AT_ONCE, is_calibrated
 from divlib.evaluation.decisions import Rules
@@ -24,7 +27,8 @@ RATES = {"coverage": 0.9, "max_error": 0.05, "false_alarms": 0.05}  # at which t
 @dataclass(frozen=True, eq=False)
 class Assessment:
     """`images` has a row for each clean test image: its prediction, the decisions if there are `rules`, its `truth`
-    and whether it is `right`. `outside` has one for each OOD image. `files` are the test images', if known."""
+    and whether it is `right`. `outside` has one for each OOD image. `files` are the test images', if known.
+    `new` is where they came from, if not from the run's data, and `cautions` are the warnings that loading gave."""
 
     trained: Trained
     test: Split
@@ -33,6 +37,8 @@ class Assessment:
     rules: Rules | None
     images: pd.DataFrame
     outside: pd.DataFrame
+    new: Path | None
+    cautions: tuple[str, ...]
 
     @classmethod
     def of(
@@ -45,18 +51,27 @@ class Assessment:
         progress: Callable[[int, int], object] | None = None,
     ) -> "Assessment":
         """Score `new` labelled images, or else the run's own test images, whose data has perhaps moved to `source`."""
-        test, files = _test_images(trained, source, new)
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            test, files = _test_images(trained, source, new)
+        cautions = tuple(dict.fromkeys(str(one.message) for one in caught or () if one.category is UserWarning))
+        for caution in cautions:
+            warnings.warn(caution, stacklevel=2)
         unfamiliar = {ood: _unfamiliar(ood, trained)} if ood else {}
         scores = evaluate(trained.model, test, shift=shift, ood=unfamiliar, progress=progress)
         predict, rules = Predictor(trained.model), _rules(trained)
         images = pd.concat(_rows(predict, test, rules), ignore_index=True)
         unlabelled = (Split(found, torch.zeros(len(found), dtype=torch.int64)) for found in unfamiliar.values())
         outside = [rows for split in unlabelled if rules for rows in _rows(predict, split, rules)]
-        return cls(trained, test, files, scores, rules, images, pd.concat(outside or [pd.DataFrame()]))
+        return cls(trained, test, files, scores, rules, images, pd.concat(outside or [pd.DataFrame()]), new, cautions)
 
     @property
     def name(self) -> str:
         return str(self.trained.path)
+
+    @cached_property
+    def units(self) -> Tensor:
+        """A number for each test image, which is equal within a group and among copies."""
+        return units_of(copies_in(self.test), self.test.groups)
 
     def coverage(self) -> pd.Series:
         """The accuracy on the most confident share of the test images, indexed by that share."""
@@ -77,13 +92,28 @@ def _test_images(trained: Trained, source: str | None, new: Path | None) -> tupl
             raise ValueError(f"{trained.path} has no test images of its own: give some, with --test")
         data = project.data(source)
         return data.test, data.test_files
-    test = load_split(new, trained.classes, trained.shape, trained.reading)
+    test = _new_images(new, trained)
     if project:
         try:
-            _warn_if_seen(test, project.data(source))
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", f".*{TOO_GOOD}")  # of the run's own test images, which are not used
+                data = project.data(source)
         except ValueError as error:
             warnings.warn(f"{new} is not checked for copies of the training images: {error}", stacklevel=2)
+        else:
+            _warn_if_seen(test, data)
     return test, ()
+
+
+def _new_images(path: Path, trained: Trained) -> Split:
+    """With the run's kind of groups, if they have it."""
+    load = partial(load_split, path, trained.classes, trained.shape, trained.reading)
+    try:
+        return load(group=trained.project.group if trained.project else None)
+    except ValueError as error:
+        test = load()
+        warnings.warn(f"{path} is not checked for the groups that were trained on: {error}", stacklevel=2)
+        return test
 
 
 def _warn_if_seen(test: Split, data: Dataset) -> None:

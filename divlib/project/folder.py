@@ -25,13 +25,14 @@ RUN, CHECKPOINT, MODEL, CURVE = "run.json", "checkpoint.safetensors", "model.saf
 
 @dataclass(frozen=True)
 class Project:
-    """`group` and `reading` are those of `load_dataset`."""
+    """`group`, `reading` and `legacy` are those of `load_dataset`."""
 
     folder: Path
     spec: Spec
     seen: Seen
     group: str | None
     reading: Reading
+    legacy: bool
 
     @classmethod
     def plan(
@@ -47,12 +48,13 @@ class Project:
             raise ValueError(f"{folder} lies inside the data, where it would be taken for a class: choose another")
         if source in DATASETS and Path(source).is_dir():
             warnings.warn(f"{source} means the built-in data set; for the folder here, write ./{source}", stacklevel=2)
-        begun = (folder / RUN).exists() and _work_in(folder)
-        reading = RELEASED if begun and group is None and cls.open(folder).reading == RELEASED else None
-        data = _load(source, **loading_options(settings), group=group, reading=reading)
+        begun = cls.open(folder) if (folder / RUN).exists() and _work_in(folder) else None
+        reading = RELEASED if begun and group is None and begun.reading == RELEASED else None
+        legacy = begun is not None and begun.legacy
+        data = _load(source, legacy, **loading_options(settings), group=group, reading=reading)
         spec = spec_for(source if source in DATASETS else str(Path(source).expanduser().resolve()), data, settings)
         check_feasible(spec.recipe, spec.members, len(data.classes))
-        return cls(folder, spec, _seen(data), group, data.reading), data
+        return cls(folder, spec, _seen(data), group, data.reading, legacy), data
 
     @classmethod
     def open(cls, folder: Path) -> "Project":
@@ -88,7 +90,7 @@ class Project:
         if source not in DATASETS and not Path(source).expanduser().exists():
             raise ValueError(f"there is no file or folder {source}: say where {self.folder}'s data is, with --data")
         options = {"backbone": self.spec.backbone, "subset": self.spec.subset, "group": self.group}
-        data = _load(source, **options, size=self.shape[1:], channels=self.shape[0], reading=self.reading)
+        data = _load(source, self.legacy, **options, size=self.shape[1:], channels=self.shape[0], reading=self.reading)
         if _seen(data) != self.seen:
             raise ValueError(
                 f"{source} does not hold the images that {self.folder} was trained on, "
@@ -108,7 +110,7 @@ class Project:
             self._check_same_run()
             for leftover in self.folder.glob(".*.safetensors.*.part"):
                 leftover.unlink()
-            write_run(self.folder / RUN, self.spec, self.seen, self.group, self.reading)
+            write_run(self.folder / RUN, self.spec, self.seen, self.group, self.reading, self.legacy)
             yield
 
     def train(
@@ -162,13 +164,13 @@ def _work_in(folder: Path) -> list[str]:
     return [name for name in (MODEL, CHECKPOINT, CURVE) if (folder / name).exists()]
 
 
-def _load(source: str, **options: Any) -> Dataset:
-    data = load_images(source, **options)
+def _load(source: str, legacy: bool, **options: Any) -> Dataset:
+    data = load_images(source, legacy=legacy, **options)
     if len(data.test) < 2:
         raise ValueError(f"{source} has too few images: it leaves {len(data.test)} to test on")
     if data.validation is not None:
         return data
-    train, validation = hold_out(data.train, 0.1 if len(data.train) >= 1000 else 0.2, data.reading)
+    train, validation = hold_out(data.train, 0.1 if len(data.train) >= 1000 else 0.2, data.reading, legacy=legacy)
     return replace(data, train=train, validation=validation)
 
 

@@ -27,9 +27,11 @@ LARGEST_MATRIX = 20  # classes; beyond that, this many of the commonest confusio
 _SIGNATURE = '<meta name="generator" content="divlib">'
 
 
-def report_path(source: Path, name: str) -> Path:
-    """In a run's folder, or beside a model's file."""
-    return source / f"{name}.html" if source.is_dir() else source.with_suffix(f".{name}.html")
+def report_path(source: Path, name: str, test: Path | None) -> Path:
+    """Beside a model's file, or in a run's folder. There, one on other `test` images is named after those."""
+    if not source.is_dir():
+        return source.with_suffix(f".{name}.html")
+    return source / (f"{name}-{test.resolve().stem}.html" if test else f"{name}.html")
 
 
 def write_report(path: Path, runs: Sequence[Assessment]) -> None:

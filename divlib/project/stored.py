@@ -15,7 +15,7 @@ from divlib.datasets.shapes import Shape, check_shape
 from divlib.models import Ensemble
 from divlib.spec import Spec
 
-FORMAT = 2
+FORMAT = 3  # the earlier ones are loaded with `legacy`
 
 
 class Seen(msgspec.Struct, frozen=True):
@@ -44,13 +44,14 @@ class _Run(msgspec.Struct, omit_defaults=True):
         check_reading(self.reading)
 
 
-def read_run(path: Path) -> tuple[Spec, Seen, str | None, Reading]:
+def read_run(path: Path) -> tuple[Spec, Seen, str | None, Reading, bool]:
     run = checked(path.read_bytes(), _Run, path, "run", FORMAT)
-    return Spec.of(**run.spec), run.seen, run.group, run.reading
+    return Spec.of(**run.spec), run.seen, run.group, run.reading, run.format < 3
 
 
-def write_run(path: Path, spec: Spec, seen: Seen, group: str | None, reading: Reading) -> None:
-    run = _Run(1 if reading == RELEASED else FORMAT, spec.fields(), seen, group, reading)
+def write_run(path: Path, spec: Spec, seen: Seen, group: str | None, reading: Reading, legacy: bool) -> None:
+    earlier = 1 if reading == RELEASED else 2
+    run = _Run(earlier if legacy else FORMAT, spec.fields(), seen, group, reading)
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(msgspec.to_builtins(run), indent=1) + "\n", encoding="utf-8")
 

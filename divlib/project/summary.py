@@ -1,12 +1,12 @@
 """An assessment's headline figures: as numbers for a program, and as a table for a reader."""
 
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from scipy.stats import binomtest
 
 from divlib import metrics
 from divlib.datasets import fingerprint
@@ -27,12 +27,16 @@ def figures_of(run: Assessment) -> dict[str, Any]:
         run.by_class(),
         run.coverage(),
     )
+    accuracy = levels.accuracy[0]
+    low, high = _interval(accuracy, run)
     return {
         "divlib": 1,
         "run": run.name,
         "images": len(run.images),
         **levels.loc[0].to_dict(),
-        "accuracy_margin": _margin(levels.accuracy[0], _effective_count(run)),
+        "accuracy_low": low,
+        "accuracy_high": high,
+        "accuracy_margin": max(accuracy - low, high - accuracy),
         "balanced_accuracy": classes.recall.mean(),
         "worst_class": classes.recall.idxmin(),
         "worst_recall": classes.recall.min(),
@@ -42,6 +46,7 @@ def figures_of(run: Assessment) -> dict[str, Any]:
         "severity": levels.reset_index().to_dict("records"),
         "ood": _separation(run),
         "decisions": _decisions(run) if run.rules else None,
+        "warnings": list(run.cautions),
     }
 
 
@@ -57,7 +62,8 @@ def is_figures(file: Path) -> bool:
 def comparison(runs: Sequence[Assessment]) -> tuple[pd.DataFrame, str]:
     """A column for each run, and a note on how to read them."""
     counted = "images and their groups" if any(run.test.groups is not None for run in runs) else "images"
-    note = f"± is a 95% margin for the number of test {counted}. NLL and ECE (15 bins) are calibrated; lower is better."
+    note = f"In brackets is a 95% interval for the number of test {counted}. "
+    note += "NLL and ECE (15 bins) are calibrated; lower is better."
     if len({fingerprint(run.test.images, run.test.labels) for run in runs}) > 1:
         note += " These runs were tested on different images, or at different sizes, so they do not compare directly."
     elif len(runs) > 1:
@@ -84,9 +90,8 @@ def _lines(run: Assessment) -> dict[str, str]:
     lines["temperature"] = f"{model.temperature:.2f}" if model.temperature else "fitted on these"
     for level in figures["severity"][::5]:
         where = f"severity {level['severity']}" if level["severity"] else "clean"
-        lines[f"accuracy, {where}"] = (
-            f"{level['accuracy']:.3f} ± {_margin(level['accuracy'], _effective_count(run)):.3f}"
-        )
+        low, high = _interval(level["accuracy"], run)
+        lines[f"accuracy, {where}"] = f"{level['accuracy']:.3f} [{low:.3f}, {high:.3f}]"
         if not level["severity"]:
             lines["balanced accuracy"] = f"{figures['balanced_accuracy']:.3f}"
             lines["worst class, recall"] = f"{figures['worst_class']}, {recalls(run)[figures['worst_class']]}"
@@ -134,17 +139,16 @@ def _decisions(run: Assessment) -> dict[str, Any]:
 
 
 def _effective_count(run: Assessment) -> float:
-    """How many independent images would give as sure an accuracy: fewer, if a group's are right or wrong together."""
-    if run.test.groups is None:
-        return len(run.images)
+    """How many independent images would give as sure an accuracy: fewer, if a unit's are right or wrong together."""
     residuals = run.images.right - run.images.right.mean()
-    totals = residuals.groupby(run.test.groups.numpy()).sum()
+    totals = residuals.groupby(run.units.numpy()).sum()
     if not (together := (totals**2).sum()):
         return len(totals)
     return min(max(len(residuals) * (residuals**2).sum() / together, len(totals)), len(residuals))
 
 
-def _margin(accuracy: float, count: float) -> float:
-    """Half of Wilson's interval, which unlike the plain one is not zero for a perfect score."""
-    z = 1.96
-    return z * math.sqrt(accuracy * (1 - accuracy) * count + z**2 / 4) / (count + z**2)
+def _interval(accuracy: float, run: Assessment) -> tuple[float, float]:
+    """Clopper and Pearson's, which covers at least 95% at any accuracy and count."""
+    count = round(_effective_count(run))
+    low, high = binomtest(round(accuracy * count), count).proportion_ci()
+    return float(low), float(high)

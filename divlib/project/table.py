@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from torch import Tensor
@@ -21,10 +22,18 @@ class Table:
         self.decisions = [name for name, rate in zip(DECISIONS, rates, strict=True) if rate]
 
     def header(self) -> str:
-        """If a class is named like another column, all of them are written p(NAME)."""
-        clash = not {*COLUMNS, *DECISIONS}.isdisjoint(self.names)
-        each = [as_text(f"p({name})" if clash else name) for name in self.names if self.probabilities]
+        each = self._class_columns() if self.probabilities else []
         return _joined([*COLUMNS, *each, *self.decisions]) + "\n"
+
+    def may_replace(self, file: Path) -> bool:
+        """Whether it holds predictions for these classes, with whichever options, and no column of the user's."""
+        with file.open(encoding="utf-8-sig", errors="replace", newline="") as stream, suppress(csv.Error):
+            rows = csv.reader(stream)
+            heading = next(rows, [])
+            decisions = [name for name in DECISIONS if name in heading]
+            ours = [[*COLUMNS, *each, *decisions] for each in ([], self._class_columns())]
+            return heading in ours and all(len(row) <= len(heading) for row in rows)
+        return False
 
     def rows(self, paths: Sequence[Path], found: dict[str, Tensor]) -> str:
         columns = [
@@ -36,15 +45,15 @@ class Table:
         ]
         return "".join(_joined(row) + "\n" for row in zip(*columns, strict=True))
 
+    def _class_columns(self) -> list[str]:
+        """If a class is named like another column, all of them are written p(NAME)."""
+        clash = not {*COLUMNS, *DECISIONS}.isdisjoint(self.names)
+        return [as_text(f"p({name})" if clash else name) for name in self.names]
+
     def _decided(self, values: Tensor) -> list[str]:
         if values.ndim == 1:
             return ["true" if value else "false" for value in values.tolist()]
         return [as_text(_joined((self.names[label] for label in row.nonzero()[0]), "|")) for row in values.numpy()]
-
-
-def is_table(file: Path) -> bool:
-    with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        return tuple(stream.readline(100).rstrip("\n").split(",")[: len(COLUMNS)]) == COLUMNS
 
 
 def _joined(cells: Iterable[str], delimiter: str = ",") -> str:

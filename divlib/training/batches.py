@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import Any
@@ -14,15 +14,28 @@ from torch.utils import data
 
 from divlib._random import seeded, stream
 from divlib.datasets import Split, as_split, fingerprint
+from divlib.datasets.classes import names_of, renumbered, renumbering
 from divlib.datasets.sources import accepted, as_pair, check_labels, collate, reading_of
 
 SAMPLE_IMAGES, SAMPLE_BYTES = 4096, 2**24  # a Dataset or DataLoader is recognised by a sample of up to this size
 
 
 class Batches:
-    """Takes a Split, a pair (images, labels), or a torch Dataset or DataLoader of such pairs."""
+    """Takes a Split, a pair (images, labels), or a torch Dataset or DataLoader of such pairs.
 
-    def __init__(self, source: Any, batch_size: int, seed: int, device: torch.device, balance: bool = False) -> None:
+    If it names its classes, they get their numbers among the model's `names`.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        batch_size: int,
+        seed: int,
+        device: torch.device,
+        balance: bool = False,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        self.moves = renumbering(names_of(source), names)
         self.source, self.seed, self.device = accepted(source, batch_size), seed, device
         if not len(self.source):
             raise ValueError("there are no images to train on")
@@ -33,7 +46,7 @@ class Batches:
         self.by_class = self._by_class() if balance else None
         self.reading = reading_of(self.source)
         if isinstance(self.source, Split):
-            self.source = _resident(self.source, device)
+            self.source = _resident(renumbered(self.source, self.moves), device)
 
     def identity(self) -> str | int:
         """Enough to notice that a checkpoint was made on other data."""
@@ -53,8 +66,10 @@ class Batches:
         """Batches of uint8 images and labels, on the device."""
         batches = self._loaded if isinstance(self.source, data.DataLoader) else self._drawn
         for batch in batches(number, start):
-            if self.classes and not isinstance(self.source, Split):
-                check_labels(batch.labels, self.classes)
+            if not isinstance(self.source, Split):
+                batch = renumbered(batch, self.moves)
+                if self.classes:
+                    check_labels(batch.labels, self.classes)
             yield batch.images.to(self.device, non_blocking=True), batch.labels.to(self.device, non_blocking=True)
 
     def _sample(self) -> dict[str, str]:

@@ -16,6 +16,7 @@ from torch import Tensor
 from divlib import metrics
 from divlib._random import seeded
 from divlib.datasets import Split, as_images, fingerprint
+from divlib.datasets.classes import names_after
 from divlib.datasets.sources import check_labels, whole
 from divlib.models import BatchEnsemble, Ensemble, FDLEnsemble
 from divlib.models.checks import Diverged, check_ensemble, check_trainable, count_classes, trains_on_one_image
@@ -66,10 +67,11 @@ def fit(
     """
     recipe, speed = (recipe or Recipe()).imported(), (speed or Speed()).resolved()
     device = torch.device(str(speed.device))
-    batches = Batches(train, recipe.batch_size, recipe.seed, device, recipe.balance)
+    batches = Batches(train, recipe.batch_size, recipe.seed, device, recipe.balance, model.classes)
     images, labels = next(batches.epoch(0))
     classes = _check(model, recipe, images, speed)
     batches.expect(classes, max(model.members * recipe.split_batch, 1 if trains_on_one_image(model, images) else 2))
+    model.classes = names_after(train, model.classes, classes)
     pool, held_out = _pool(recipe, noise, images, batches.source), _held_out(model, validation)
 
     def routine_for(model: Ensemble) -> Routine:
@@ -228,7 +230,7 @@ def _held_out(model: Ensemble, validation: Any) -> Split | None:
     if validation is None:
         return None
     with seeded("validation"):
-        split = whole(validation)
+        split = whole(validation, model.classes)
     check_labels(split.labels, count_classes(model, split.images[:2].to(model.device)))
     return split
 

@@ -13,24 +13,16 @@ from torch import Tensor
 from divlib.datasets._errors import blaming
 from divlib.datasets.arrays import as_images
 from divlib.datasets.cache import collect, files_key, remembered
-from divlib.datasets.files.folders import LabelledFile, list_folder
+from divlib.datasets.files.folders import list_folder
+from divlib.datasets.files.listing import LabelledFile, Request
 from divlib.datasets.files.manifest import list_table
+from divlib.datasets.files.naming import is_missing
 from divlib.datasets.files.npz import Part, read_npz
 from divlib.datasets.images import has_colour, read_image, reshape_images, survey
-from divlib.datasets.ranges import RELEASED, Reading, peaks_of, settle, warn_of_black
-from divlib.datasets.shapes import DEFAULT_MAX_SIDE, usual_size
+from divlib.datasets.ranges import Reading, peaks_of, settle, warn_of_black
+from divlib.datasets.shapes import usual_size
 
 _COPIES = 3  # on disk: as decoded, in content order, and once more when a validation split is held out
-
-
-class Request(NamedTuple):
-    """`load_dataset`'s arguments, checked."""
-
-    size: tuple[int, int] | None = None
-    channels: int | None = None
-    max_side: int = DEFAULT_MAX_SIDE
-    group: str | None = None
-    reading: Reading | None = None
 
 
 class Pixels(NamedTuple):
@@ -49,16 +41,17 @@ class Contents(NamedTuple):
     pixels: Callable[[], Pixels]
 
 
-def list_contents(path: Path, request: Request, hint: bool = False) -> Contents:
-    """`hint` points out a table's column that looks like a group."""
+def list_contents(path: Path, request: Request) -> Contents:
     if path.is_dir():
-        return _of_files(list_folder(path, request.group, request.reading == RELEASED), request)
+        return _of_files(list_folder(path, request), request)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return _of_files(list_table(path, request.group, hint), request)
+        return _of_files(list_table(path, request), request)
     if path.suffix.lower() == ".npz":
         parts = read_npz(path, request.group)
         rows = [(*row, name) for name, part in parts.items() for row in zip(part.labels, part.groups, strict=True)]
         labels, groups, splits = zip(*rows, strict=True)
+        if not request.legacy and (marks := set(filter(is_missing, {*labels, *groups})) - set(request.classes)):
+            raise ValueError(f"{path} has the label or group {min(marks)!r}, which marks a missing value")
         return Contents(labels, splits, groups, (), partial(_converted, path, parts, request))
     raise ValueError(f"{path} is not a folder of class folders, a .csv of paths and labels, or an .npz")
 

@@ -1,6 +1,5 @@
 """The user's own data as splits that depend on the images, labels and groups alone, not on names or order."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,11 +8,15 @@ import torch
 from torch import Tensor
 
 from divlib._random import derive
+from divlib.datasets._errors import warn
 from divlib.datasets.cache import remembered
+from divlib.datasets.copies import find_copies, thumbnails
 from divlib.datasets.decoding import decode
-from divlib.datasets.files.contents import Contents, Request, list_contents
-from divlib.datasets.files.naming import find_classes, group_name
-from divlib.datasets.holdout import canonical_order, choose, take, warn_of_overlap
+from divlib.datasets.files.contents import Contents, list_contents
+from divlib.datasets.files.listing import Request
+from divlib.datasets.files.naming import find_classes, group_name, some
+from divlib.datasets.holdout import canonical_order, choose, take
+from divlib.datasets.overlap import warn_of_shared
 from divlib.datasets.ranges import RELEASED, Reading
 from divlib.datasets.splits import Dataset, Split, content_ranks, fingerprint
 
@@ -31,11 +34,18 @@ class _Loaded(NamedTuple):
     def part(self, indices: Tensor) -> Split:
         return take(self.whole, indices, f"{self.key} {fingerprint(indices)}")
 
+    def copies(self) -> Tensor:
+        def find() -> list[int]:
+            return find_copies(thumbnails(self.whole.images), self.whole.labels, self.ranks).tolist()
+
+        return torch.tensor(remembered(f"{self.key} copies {fingerprint(self.whole.labels)}", find))
+
 
 def load_path(path: Path, request: Request) -> Dataset:
-    contents = list_contents(path, request, hint=request.reading != RELEASED)
+    contents = list_contents(path, request)
     classes = find_classes(path, contents.labels, contents.splits)
     loaded = _load(path, contents, classes, request)
+    copies = loaded.copies()
     given = [name for name in ("train", "validation", "test") if name in contents.splits]
     members = {
         name: loaded.order[torch.tensor([split == name for split in contents.splits])[loaded.order]] for name in given
@@ -43,24 +53,22 @@ def load_path(path: Path, request: Request) -> Dataset:
     if "test" not in members:
         whole, train = loaded.whole, members["train"]
         groups = None if whole.groups is None else whole.groups[train]
-        held = choose(whole.labels[train], loaded.ranks[train], groups, TEST_SHARE, loaded.reading)
+        together = loaded.ranks if request.legacy else copies
+        held = choose(whole.labels[train], together[train], groups, TEST_SHARE, loaded.reading)
         members |= {"train": train[~held], "test": train[held]}
     parts = {name: loaded.part(indices) for name, indices in members.items()}
-    warn_of_overlap(parts, {name: loaded.ranks[indices].tolist() for name, indices in members.items()})
+    warn_of_shared(parts, members, loaded.ranks, copies)
     test_files = tuple(contents.paths[index] for index in members["test"].tolist()) if contents.paths else ()
     return Dataset(parts["train"], parts["test"], classes, parts.get("validation"), test_files, loaded.reading)
 
 
-def load_whole(path: Path, classes: Sequence[str], request: Request) -> Split:
+def load_whole(path: Path, request: Request) -> Split:
+    classes = request.classes
     contents = list_contents(path, request)
     if unknown := sorted(set(contents.labels) - set(classes)):
-        raise ValueError(f"{path} has classes that the model lacks: {_some(unknown)}; it knows {_some(classes)}")
+        raise ValueError(f"{path} has classes that the model lacks: {some(unknown)}; it knows {some(classes)}")
     loaded = _load(path, contents, classes, request)
     return loaded.part(loaded.order)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
 
 
 def _load(source: Path, contents: Contents, classes: Sequence[str], request: Request) -> _Loaded:
@@ -76,7 +84,7 @@ def _load(source: Path, contents: Contents, classes: Sequence[str], request: Req
     if request.group is not None:  # a name gives the same number in every load; an image without one stands alone
         names = zip(contents.groups, ranks.tolist(), strict=True)
         groups = torch.tensor([derive(group_name(name)) if name else derive(key, rank) for name, rank in names])
-    return _Loaded(Split(images, labels, groups), ranks, canonical_order(ranks, labels), reading, key)
+    return _Loaded(Split(images, labels, groups, tuple(classes)), ranks, canonical_order(ranks, labels), reading, key)
 
 
 def _check_blank(source: Path, images: Tensor, ranks: Tensor, paths: Sequence[Path]) -> None:
@@ -88,7 +96,7 @@ def _check_blank(source: Path, images: Tensor, ranks: Tensor, paths: Sequence[Pa
         cause = f"{wiped} {_WHITE_ON_NOTHING}" if wiped else f"every pixel reads as {images[0, :, 0, 0].tolist()}"
         raise ValueError(f"all images of {source} come out blank: {cause}")
     if wiped:
-        warnings.warn(f"{len(white):,} images come out blank: {wiped} {_WHITE_ON_NOTHING}", stacklevel=2)
+        warn(f"{len(white):,} images come out blank: {wiped} {_WHITE_ON_NOTHING}")
 
 
 def _is_drawn_in_alpha(path: Path) -> bool:

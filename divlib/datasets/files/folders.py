@@ -1,32 +1,33 @@
 """A folder with one subfolder per class, with or without train, validation and test folders above them."""
 
-import warnings
+import re
 from pathlib import Path
-from typing import NamedTuple
 
+from divlib.datasets._errors import warn
+from divlib.datasets.files.listing import LabelledFile, Request, hint_at_groups
 from divlib.datasets.files.naming import class_name, split_named
 from divlib.datasets.files.search import entries, images_under, is_image
+from divlib.datasets.ranges import RELEASED
+
+_BESIDE_A_SPLIT = r"(^|[\W_])(test.*|val|valid|validation|unlabell?ed|pred|predict(ion)?s?|extra)\d*($|[\W_])"
 
 
-class LabelledFile(NamedTuple):
-    path: Path
-    label: str
-    split: str
-    group: str = ""
-
-
-def list_folder(root: Path, group: str | None, released: bool) -> list[LabelledFile]:
+def list_folder(root: Path, request: Request) -> list[LabelledFile]:
     """An image's group is the name of the subfolder of its class that it lies in, in whichever class or split."""
-    if group not in (None, "folder"):
+    if (group := request.group) not in (None, "folder"):
         raise ValueError(f"{root} is a folder, so it has no column {group!r}; the group 'folder' means its subfolders")
-    splits = _split_folders(root, released) or {root: "train"}
+    released = request.reading == RELEASED
+    splits = _split_folders(root, released, request.legacy) or {root: "train"}
     inside = {folder: _subfolders(folder, released) for folder in splits}
+    for folder in [] if request.legacy else _unlabelled(splits, inside):
+        warn(f"{folder} is left out, since its images are not in folders of the training classes")
+        del inside[folder]
     class_folders = [one for folders in inside.values() for one in folders]
     files, searched = [], {one.resolve() for one in class_folders}
-    for folder, split in splits.items():
+    for folder, folders in inside.items():
         found = [
-            LabelledFile(path, class_name(one.name), split, _subfolder(path, one) if group else "")
-            for one in inside[folder]
+            LabelledFile(path, class_name(one.name), splits[folder], _subfolder(path, one))
+            for one in folders
             for path in images_under(one, searched, released)
         ]
         if not found:
@@ -37,21 +38,61 @@ def list_folder(root: Path, group: str | None, released: bool) -> list[LabelledF
     for folder in class_folders:
         if class_name(folder.name) not in labels:
             raise ValueError(f"the class folder {folder} holds no images; fill it or remove it")
-    used = {*splits, *class_folders}
-    for path in (path for folder in dict.fromkeys([root, *splits]) for path in entries(folder) if path not in used):
-        if not _leads_up(path) and any(images_under(path)) if path.is_dir() else is_image(path):
-            warnings.warn(f"{path} is left out: it is in no class folder of a split", stacklevel=2)
+    _warn_of_strays([root, *inside], {*splits, *class_folders})
+    if request.wants_hints:
+        hint_at_groups(root, files, {"folder": [file.group for file in files]})
     return files
 
 
-def _split_folders(root: Path, released: bool) -> dict[Path, str]:
-    """Empty unless the subfolders are splits: beside "bus" and "car", a folder of images called "train" is a class."""
+def _split_folders(root: Path, released: bool, legacy: bool) -> dict[Path, str]:
+    """Empty unless the subfolders are splits."""
     folders = _subfolders(root, released)
     named = {folder: split for folder in folders if (split := split_named(folder.name))}
+    if len(named) == 1 and not legacy:
+        (lone,) = named
+        return {} if _is_a_class(lone, [one for one in folders if one != lone and any(images_under(one))]) else named
     return named if len(named) == len(folders) or any(_subfolders(one, released) for one in named) else {}
 
 
-def _subfolders(folder: Path, released: bool) -> list[Path]:
+def _is_a_class(folder: Path, others: list[Path]) -> bool:
+    """Beside "bus" and "car", "train" is a class, even with subfolders. Beside "unlabelled", it is a split."""
+    inner = {one.name for one in _subfolders(folder)}
+    if not inner or sum(map(is_image, entries(folder))) > len(inner):
+        return True
+    if not others or any(re.search(_BESIDE_A_SPLIT, one.name.lower()) for one in others):
+        return False
+    if len(others) > 1 or len(inner) == 1 or split_named(folder.name) != "train":
+        return True
+    if (theirs := {one.name for one in _subfolders(others[0])}) and theirs.isdisjoint(inner):
+        return True
+    raise ValueError(
+        f"{folder} could be the training split, or a class beside {others[0].name!r}: "
+        f"give that folder itself as the data, or else move both into a new folder named 'train'"
+    )
+
+
+def _unlabelled(splits: dict[Path, str], inside: dict[Path, list[Path]]) -> list[Path]:
+    """The splits whose images lie loose, or all in one folder such as "unknown", as competitions ship them."""
+    trained = {class_name(one.name) for folder, split in splits.items() if split == "train" for one in inside[folder]}
+    return [
+        folder
+        for folder, split in splits.items()
+        if trained and split != "train" and len(inside[folder]) < 2 and any(images_under(folder))
+        if trained.isdisjoint(class_name(one.name) for one in inside[folder])
+    ]
+
+
+def _warn_of_strays(folders: list[Path], used: set[Path]) -> None:
+    unused = (path for folder in dict.fromkeys(folders) for path in entries(folder) if path not in used)
+    strays = [
+        one for one in unused if (not _leads_up(one) and any(images_under(one)) if one.is_dir() else is_image(one))
+    ]
+    if strays:
+        more = f", nor are {len(strays) - 1:,} more files or folders" if len(strays) > 1 else ""
+        warn(f"{strays[0]} is left out: it is not in a class folder of a split{more}")
+
+
+def _subfolders(folder: Path, released: bool = False) -> list[Path]:
     return [path for path in entries(folder) if path.is_dir() and (released or not _leads_up(path))]
 
 

@@ -4,15 +4,34 @@ import os
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path, PureWindowsPath
+
+from divlib.datasets.files.naming import some
+from divlib.datasets.files.search import IMAGE_SUFFIXES, entries
 
 
 class Locator:
-    """Finds files from `folder`, whichever slashes, case and form of accents their paths are written with."""
+    """Finds files from `folder`, whichever slashes, case and form of accents their paths are written with.
+
+    An image's extension may be left out.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self._listings: dict[Path, dict[str, list[Path]]] = {}
+        self._stems: dict[Path, dict[str, list[Path]]] = {}
+
+    def holding(self, texts: Sequence[str]) -> "Locator":
+        """This one, unless it finds none of the files, and a subfolder such as "images" has them all."""
+        if any(map(self.find, texts)):
+            return self
+        below = (Locator(folder) for folder in entries(self.folder) if folder.is_dir())
+        fitting = [locator for locator in below if all(map(locator.find, texts))]
+        if len(fitting) > 1:
+            names = some([locator.folder.name for locator in fitting])
+            raise ValueError(f"its files could be those in {names}; begin each path with its folder")
+        return fitting[0] if fitting else self
 
     def find(self, text: str) -> Path | None:
         exact = self.folder / os.path.expanduser(text)  # noqa: PTH111 (unlike pathlib, os.path never raises)
@@ -30,7 +49,22 @@ class Locator:
 
     def _file(self, start: Path, parts: Sequence[str]) -> Path | None:
         path = self._follow(start, parts)
-        return path if path and path.is_file() else None
+        if path and path.is_file():
+            return path
+        folder = self._follow(start, parts[:-1]) if parts else None
+        return self._by_stem(folder, parts[-1]) if folder else None
+
+    def _by_stem(self, folder: Path, stem: str) -> Path | None:
+        if folder not in self._stems:
+            self._stems[folder] = {}
+            for path in chain.from_iterable(self._listing(folder).values()):
+                if path.suffix.lower() in IMAGE_SUFFIXES:
+                    self._stems[folder].setdefault(_folded(path.stem), []).append(path)
+        alike = self._stems[folder].get(_folded(stem), [])
+        matches = [path for path in alike if path.stem == stem] or alike
+        if len(matches) > 1:
+            raise ValueError(f"{stem!r} could be {some(sorted(path.name for path in matches))}; add the extension")
+        return matches[0] if matches else None
 
     def _follow(self, path: Path, parts: Sequence[str]) -> Path | None:
         for part in parts:

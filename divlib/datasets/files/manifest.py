@@ -1,166 +1,106 @@
 """A CSV file of paths and labels, as people and spreadsheets write it."""
 
-import csv
-import io
 import re
-import shlex
-import warnings
+from collections.abc import Collection
 from itertools import islice
 from math import inf
-from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from pathlib import Path
 
-from divlib._names import check_name
-from divlib.datasets._errors import blaming, regular
-from divlib.datasets.files.folders import LabelledFile
+from divlib.datasets._errors import blaming
+from divlib.datasets.files.columns import Column, assign_roles, count_roles, is_like_a_group, names_an_image
+from divlib.datasets.files.listing import LabelledFile, Request, hint_at_groups
 from divlib.datasets.files.locate import Locator
-from divlib.datasets.files.naming import class_name, split_named, squeezed
-from divlib.datasets.files.search import IMAGE_SUFFIXES
-
-# Patterns for each column's heading; where a file has several, the earlier pattern wins.
-_HEADINGS = {
-    "path": ("(image|img|file|full|relative|rel)?paths?", "(image|img)?file(name)?s?|fname", "(image|img)(name|id|s)?"),
-    "label": ("labels?", "(class|label|category)(name|label)|class(es)?|category", "(class|label)id|targets?|y"),
-    "split": ("split|subset|set|partition|phase|usage",),
-}
-_GROUP_HEADING = (
-    "(patient|subject|participant|person|user|writer|animal|object|item|product|case|study|series|session|visit|exam"
-    "|lesion|specimen|slide|video|clip|scene|track|group|individual)s?(name|code|key|no|nr|num|number)?|mrn|.*(?<!val)id"
-)
-_Rows = dict[int, list[str]]  # by line number
+from divlib.datasets.files.naming import class_name, is_missing, split_named
+from divlib.datasets.files.rows import IsPath, Rows, read_lines, read_rows
 
 
-class _Table(NamedTuple):
-    rows: _Rows  # those below any title and heading
-    columns: dict[str, int]  # which column has which role
-    heading: list[str]  # of empty names, where the file has none
-
-
-def list_table(path: Path, group: str | None = None, hint: bool = False) -> list[LabelledFile]:
-    """Relative paths start from the table's own folder.
-
-    `group` is a column's heading, or "folder" for each image's own. Without one, `hint` warns of a likely column.
-    """
+def list_table(path: Path, request: Request) -> list[LabelledFile]:
+    """Relative paths start from the table's own folder. The group is a column, or "folder" for each image's own."""
     with blaming(path):
         locator = Locator(path.parent)
-        table = _parse(_text(path), locator, group)
-        if group not in (None, "folder") and "group" not in table.columns:
-            if not any(table.heading):
-                raise ValueError(f"it needs columns headed 'path', 'label' and {group!r}")
-            check_name("column", group, filter(None, table.heading))
-        if not table.rows:
-            raise ValueError("it lists no images")
-        files = {line: _read_row(line, table, locator, by_folder=group == "folder") for line in table.rows}
-        if all(split_named(file.label) for file in files.values()):
-            raise ValueError("it has splits but no labels; add a column headed 'label'")
+        columns = _columns(read_lines(path), lambda cell: names_an_image(cell) or locator.find(cell), request.legacy)
+        roles = assign_roles(columns, request.group, request.legacy)
+        _check_filled(roles, request)
+        locator = locator.holding(list(roles["path"].cells.values()))
+        files = {line: _read_row(line, roles, locator, request.group == "folder") for line in roles["path"].cells}
         first_lines: dict[Path, int] = {}
         for line, file in files.items():
             if files[first := first_lines.setdefault(file.path, line)] != file:
                 raise ValueError(f"lines {first} and {line} give {file.path.name} different labels, splits or groups")
-    if hint and group is None:
-        _hint_at_groups(path, table)
-    if all(re.fullmatch(r"-?\d+(\.0+)?", file.label) for file in files.values()):  # pandas writes 3 as 3.0
-        return [file._replace(label=file.label.partition(".")[0]) for file in files.values()]
-    return list(files.values())
+    listed = list(files.values())
+    if request.wants_hints:
+        unused = [one for one in columns if one not in roles.values() and is_like_a_group(one)]
+        hint_at_groups(path, listed, {one.name: list(one.cells.values()) for one in unused} | _folders(listed))
+    if all(re.fullmatch(r"-?\d+(\.0+)?", file.label) for file in listed):  # pandas writes 3 as 3.0
+        return [file._replace(label=file.label.partition(".")[0]) for file in listed]
+    return listed
 
 
-def _text(path: Path) -> str:
-    """A byte-order mark decides, or else the first encoding that fits: the second is Excel's on Western Windows."""
-    from bs4 import UnicodeDammit
-
-    text = UnicodeDammit(regular(path).read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"])
-    if text.contains_replacement_characters or not str(text.original_encoding).startswith(("utf", "cp1252")):
-        raise ValueError("it is not in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    return text.unicode_markup or ""
-
-
-def _hint_at_groups(path: Path, table: _Table) -> None:
-    """A column is likely if it is named like an id, repeats some values, and does more than restate the label."""
-    for k, name in enumerate(table.heading):
-        if k not in table.columns.values() and re.fullmatch(_GROUP_HEADING, squeezed(name)):
-            pairs = [(row[k], row[table.columns["label"]]) for row in table.rows.values() if any(row[k : k + 1])]
-            count, labels = len(dict(pairs)), {label for _, label in pairs}
-            if 1 < count < len(pairs) and len(set(pairs)) > len(labels):
-                warnings.warn(
-                    f"{path} has {count:,} values of {name!r} for {len(pairs):,} images. If those are patients or "
-                    f"objects, scores will look too good unless each stays in one split: pass group={name!r}, "
-                    f"or --group {shlex.quote(name)}",
-                    stacklevel=2,
-                )
-                return
+def _columns(lines: list[str], is_path: IsPath, legacy: bool) -> list[Column]:
+    """What stands below any title and heading."""
+    delimiter = max(",;\t|", key=lambda delimiter: _plausibility(lines, delimiter, legacy))
+    rows = dict(read_rows(lines, delimiter, is_path, legacy))
+    start = next((line for line, cells in rows.items() if any(map(is_path, cells))), inf)
+    above = [line for line, cells in islice(rows.items(), 200) if line < start and len(cells) > 1]
+    known = [line for line in above if count_roles(rows[line])]
+    if known:
+        top = max(reversed(known), key=lambda line: count_roles(rows[line]))
+    elif above and start in rows and len(rows[above[-1]]) == len(rows[int(start)]):
+        top = above[-1]
+    else:
+        body = {line: cells for line, cells in rows.items() if line >= start}
+        if not body:
+            raise ValueError("it needs a column of paths and a column of labels; head them 'path' and 'label'")
+        return _cut(body, [""] * next((len(cells) for cells in body.values() if len(cells) > 1), 1))
+    return _cut({line: cells for line, cells in rows.items() if line > top and cells != rows[top]}, rows[top])
 
 
-def _parse(text: str, locator: Locator, group: str | None) -> _Table:
-    rows = max((_rows(text, delimiter) for delimiter in ",;\t|"), key=_plausibility)
-    start = next((k for k, cells in rows.items() if any(_names_an_image(c) or locator.find(c) for c in cells)), inf)
-    for line in reversed([k for k in rows if k < start]):
-        if columns := _columns_by_heading(heading := rows[line], group):
-            return _Table({k: cells for k, cells in rows.items() if k > line and cells != heading}, columns, heading)
-    body = {k: cells for k, cells in rows.items() if k >= start}
-    for cells in body.values():
-        if columns := _columns_by_content(cells):
-            return _Table(body, columns, [""] * len(cells))
-    raise ValueError("it needs a column of paths and a column of labels; head them 'path' and 'label'")
+def _cut(rows: Rows, heading: list[str]) -> list[Column]:
+    if not rows:
+        raise ValueError("it lists no images")
+    for line, cells in rows.items():
+        if len(cells) > len(heading):
+            raise ValueError(
+                f"line {line} has {len(cells)} cells, not {len(heading)}; put quotes around text with a separator"
+            )
+    return [
+        Column(name, {line: cells[place] if place < len(cells) else "" for line, cells in rows.items()})
+        for place, name in enumerate(heading)
+    ]
 
 
-def _plausibility(rows: _Rows) -> int:
+def _plausibility(lines: list[str], delimiter: str, legacy: bool) -> int:
     """The right delimiter cuts the most rows into cells, and leaves file names and headings whole."""
-    sample = [cells for cells in islice(rows.values(), 200) if len(cells) > 1]
-    return sum(1 + any(map(_names_an_image, cells)) + len(_columns_by_heading(cells)) for cells in sample)
+    sample = [cells for _, cells in islice(read_rows(lines, delimiter, names_an_image, legacy), 200) if len(cells) > 1]
+    return sum(1 + any(map(names_an_image, cells)) + count_roles(cells) for cells in sample)
 
 
-def _rows(text: str, delimiter: str) -> _Rows:
-    """Without blank rows, comments, and empty cells at the end of a row."""
-    reader = csv.reader(io.StringIO(text.rstrip("\x1a"), newline=""), delimiter=delimiter, skipinitialspace=True)
-    rows = {}
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells and not (cells[0].startswith("#") and len(cells) == 1):
-            rows[reader.line_num] = cells
-    return rows
+def _check_filled(roles: dict[str, Column], request: Request) -> None:
+    for role, column in roles.items():
+        marks: Collection[str] = ()
+        if role in ("label", "group") and not request.legacy:
+            marks = set(filter(is_missing, column.values)) - set(request.classes)
+        for line, cell in column.cells.items():
+            if not cell:
+                raise ValueError(f"line {line} has no {role}" + (f" under {column.name!r}" if column.name else ""))
+            if cell in marks:
+                raise ValueError(
+                    f"line {line} has no {role}: {cell!r} marks a missing value; fill it in or remove the row, "
+                    "or if it is a real name, spell it out"
+                )
 
 
-def _columns_by_heading(cells: list[str], group: str | None = None) -> dict[str, int]:
-    named = [k for k, cell in enumerate(cells) if group and cell and squeezed(cell) == squeezed(group)]
-    columns = {"group": named[0]} if named else {}
-    for role, patterns in _HEADINGS.items():
-        matches = [k for pattern in patterns for k, cell in enumerate(cells) if re.fullmatch(pattern, squeezed(cell))]
-        if matches:
-            columns[role] = matches[0]
-    others = [k for k, cell in enumerate(cells) if cell and k not in columns.values()]
-    missing = {"path", "label"} - set(columns)
-    if len(missing) == len(others) == 1:
-        return columns | {missing.pop(): others[0]}
-    return {} if missing else columns
-
-
-def _columns_by_content(cells: list[str]) -> dict[str, int]:
-    """Without a known heading, a row must be a path, a label and perhaps a split, in any order."""
-    paths = [k for k, cell in enumerate(cells) if _names_an_image(cell)]
-    splits = [k for k, cell in enumerate(cells) if split_named(cell)][-1:] if len(cells) == 3 else []
-    labels = [k for k in range(len(cells)) if k not in paths + splits]
-    if len(paths) != 1 or len(labels) != 1:
-        return {}
-    return dict(zip(("path", "label", "split"), paths + labels + splits, strict=False))
-
-
-def _names_an_image(cell: str) -> bool:
-    return PureWindowsPath(cell).suffix.lower() in IMAGE_SUFFIXES
-
-
-def _read_row(line: int, table: _Table, locator: Locator, by_folder: bool) -> LabelledFile:
-    cells, width = table.rows[line], len(table.heading)
-    if len(cells) > width:
-        raise ValueError(f"line {line} has {len(cells)} cells, not {width}; put quotes around text with a separator")
-    values = {role: cells[k] if k < len(cells) else "" for role, k in table.columns.items()}
-    for role, value in values.items():
-        if not value:
-            raise ValueError(f"line {line} has no {role}")
+def _read_row(line: int, roles: dict[str, Column], locator: Locator, by_folder: bool) -> LabelledFile:
+    values = {role: column.cells[line] for role, column in roles.items()}
     if not (split := split_named(values.get("split", "train"))):
         raise ValueError(f"line {line} has the split {values['split']!r}, which is not train, validation or test")
     if not (file := locator.find(values["path"])):
         raise ValueError(f"line {line} names {values['path']!r}, which is no file (paths start from {locator.folder})")
     group = values.get("group", str(file.parent.resolve()) if by_folder else "")
     return LabelledFile(file, class_name(values["label"]), split, class_name(group))
+
+
+def _folders(files: list[LabelledFile]) -> dict[str, list[str]]:
+    """The images' folders, if there are more of them than classes and splits account for."""
+    folders = [str(file.path.parent) for file in files]
+    return {"folder": folders} if len(set(folders)) > len({(file.label, file.split) for file in files}) else {}

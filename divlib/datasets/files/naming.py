@@ -2,15 +2,17 @@
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
+
+from divlib.datasets._errors import warn
 
 _SPLITS = {
     "train": "train|training|trn",
     "validation": "val|valid|validate|validation|dev",
     "test": "test|testing|tst|eval|evaluation|holdout",
 }
+_MISSING = r"#(N/[AD]|NV|NA|[A-ZÜ¡¿/0_]{3,}[!?])|Err:\d+|<?NA>?|N/A|n/a|-?(NaN|nan)|NULL|null|\\N"
 
 
 def squeezed(name: str) -> str:
@@ -36,6 +38,15 @@ def group_name(text: str) -> str:
     return re.sub(r"^(\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", text).casefold())
 
 
+def is_missing(text: str) -> bool:
+    """Whether this is what a spreadsheet, R, pandas or a database writes where it has no value."""
+    return bool(re.fullmatch(_MISSING, text))
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
+
+
 def find_classes(source: Path, labels: Sequence[str], splits: Sequence[str]) -> tuple[str, ...]:
     """The classes of all splits, in numerical order if all are whole numbers, and else in the order of their text."""
     classes = sorted(set(labels))
@@ -47,9 +58,9 @@ def find_classes(source: Path, labels: Sequence[str], splits: Sequence[str]) -> 
     if len(trained) == 1:
         raise ValueError(f"{source} has only one class to train on, {trained.pop()!r}; a classifier needs two or more")
     if untrained := [name for name in classes if name not in trained]:
-        warnings.warn(f"{source} has no training image of {', '.join(map(repr, untrained))}", stacklevel=2)
+        warn(f"{source} has no training image of {some(untrained)}")
     spellings: dict[str, str] = {}
     for name in classes:
         if (other := spellings.setdefault(name.casefold(), name)) != name:
-            warnings.warn(f"{source} has both {other!r} and {name!r}, which count as two classes", stacklevel=2)
+            warn(f"{source} has both {other!r} and {name!r}, which count as two classes")
     return tuple(classes)

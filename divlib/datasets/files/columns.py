@@ -1,0 +1,205 @@
+"""Which column of a table holds what. Where several could, none is picked."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PureWindowsPath
+
+from divlib._names import check_name
+from divlib.datasets._errors import warn
+from divlib.datasets.files.naming import some, split_named, squeezed
+from divlib.datasets.files.search import IMAGE_SUFFIXES
+
+# Patterns for each column's heading; of columns that say the same, the earlier pattern wins.
+_HEADINGS = {
+    "path": ("(image|img|file|full|relative|rel)?paths?", "(image|img)?file(name)?s?|fname", "(image|img)(name|id|s)?"),
+    "label": ("labels?", "(class|label|category)(name|label)|class(es)?|category", "(class|label)id|targets?|y"),
+    "split": ("split|subset|set|partition|phase|usage",),
+}
+_OTHER_LABEL = r"(label|class|category)(\d+|id)"
+_GROUP = (
+    "(patient|subject|participant|person|user|writer|animal|object|item|product|case|study|series|session|visit|exam"
+    "|lesion|specimen|slide|video|clip|scene|track|group|individual)s?(name|code|key|no|nr|num|number)?|mrn|.*(?<!val)id"
+)
+_YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no", ""}
+_UNKNOWN = "it needs a column of paths and a column of labels; head them 'path' and 'label'"
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """`name` is empty in a table with no heading. `cells` are by line number."""
+
+    name: str
+    cells: dict[int, str]
+
+    def is_headed(self, pattern: str) -> bool:
+        return bool(re.fullmatch(pattern, squeezed(self.name)))
+
+    @cached_property
+    def values(self) -> set[str]:
+        return set(self.cells.values())
+
+    @cached_property
+    def marked(self) -> set[int] | None:
+        """The lines that say yes, if this is a column of yes and no."""
+        if any(self.values) and {value.lower() for value in self.values} <= _YES | _NO:
+            return {line for line, cell in self.cells.items() if cell.lower() in _YES}
+        return None
+
+    def restates(self, other: "Column") -> bool:
+        """Whether the two sort the rows alike, as a class's number and its name do."""
+        pairs = set(zip(self.cells.values(), other.cells.values(), strict=True))
+        return len(pairs) == len(self.values) == len(other.values)
+
+
+def count_roles(cells: list[str]) -> int:
+    """How much a row looks like a heading."""
+    patterns = ("|".join([*_HEADINGS["path"], "id"]), "|".join(_HEADINGS["label"]), "|".join(_HEADINGS["split"]))
+    return sum(any(re.fullmatch(pattern, squeezed(cell)) for cell in cells) for pattern in patterns)
+
+
+def names_an_image(cell: str) -> bool:
+    return "." in cell and PureWindowsPath(cell).suffix.lower() in IMAGE_SUFFIXES
+
+
+def is_like_a_group(column: Column) -> bool:
+    return column.is_headed(_GROUP)
+
+
+def assign_roles(columns: list[Column], group: str | None, legacy: bool) -> dict[str, Column]:
+    """The columns of paths and labels, and of splits and groups if there are any.
+
+    With `legacy`, the first fitting heading is taken, and a column of splits is known only by its heading.
+    """
+    roles: dict[str, Column] = {}
+
+    def unused() -> list[Column]:
+        return [one for one in columns if one not in roles.values() and (one.name or not headed)]
+
+    headed = any(column.name for column in columns)
+    if group and (named := [one for one in columns if one.name and squeezed(one.name) == squeezed(group)]):
+        roles["group"] = named[0]
+    elif group not in (None, "folder"):
+        if not headed:
+            raise ValueError(f"it needs columns headed 'path', 'label' and {group!r}")
+        check_name("column", group, [one.name for one in columns if one.name])
+    roles["path"] = _paths(columns, unused())
+    labels, splits = _headed(columns, "label"), _headed(columns, "split")
+    if not (legacy and labels) and (marks := _one_for_each_class(unused(), labels)):
+        roles["label"] = _from_marks(marks, [one for one in unused() if one not in marks + splits])
+        columns = [one for one in columns if one not in marks]
+    elif labels:
+        roles["label"] = labels[0] if legacy else _only(_rivals(labels, columns), "label", Column.restates)
+    splits = [one for one in splits if one in columns]
+    lacks_label = "label" not in roles and len([one for one in unused() if one not in splits[:1]]) > 1
+    if lacks_label or not legacy:
+        splits = _splits(unused(), splits, lacks_label)
+    if splits:
+        roles["split"] = splits[0]
+    if "label" not in roles:
+        roles["label"] = _remaining(unused(), "split" in roles)
+    return roles
+
+
+def _headed(columns: list[Column], role: str) -> list[Column]:
+    return [column for pattern in _HEADINGS[role] for column in columns if column.is_headed(pattern)]
+
+
+def _paths(columns: list[Column], unused: list[Column]) -> Column:
+    """By their heading, by their extensions, as ids, or as all that is left."""
+    found = (
+        _headed(columns, "path")[:1]
+        or [one for one in columns if names_an_image(next(iter(one.cells.values())))]
+        or [one for one in unused if one.is_headed("id")]
+        or [one for one in unused if one not in _headed(columns, "label") + _headed(columns, "split")]
+    )
+    if len(found) != 1:
+        raise ValueError(_UNKNOWN)
+    return found[0]
+
+
+def _rivals(labels: list[Column], columns: list[Column]) -> list[Column]:
+    """Beside an x, a y is a coordinate."""
+    found = [one for one in labels + [one for one in columns if one.is_headed(_OTHER_LABEL)] if any(one.values)]
+    has_x = any(one.is_headed("x") for one in columns)
+    return [one for one in dict.fromkeys(found) if not (has_x and one.is_headed("y"))] or labels[:1]
+
+
+def _only(candidates: list[Column], role: str, agree: Callable[[Column, Column], bool]) -> Column:
+    if not all(agree(candidates[0], other) for other in candidates[1:]):
+        raise _undecided(candidates, role)
+    return candidates[0]
+
+
+def _undecided(candidates: Iterable[Column], role: str) -> ValueError:
+    names = some([one.name for one in candidates])
+    return ValueError(f"the columns {names} could each be the {role}; head one {role!r}, and rename or remove the rest")
+
+
+def _remaining(unused: list[Column], has_split: bool) -> Column:
+    if len(unused) > 1 and all(one.name for one in unused):
+        raise ValueError(f"the columns {some([one.name for one in unused])} could each be the label; head one 'label'")
+    if (has_split and not unused) or (len(unused) == 1 and all(map(split_named, unused[0].values))):
+        raise ValueError("it has splits but no labels; add a column headed 'label'")
+    if len(unused) != 1:
+        raise ValueError(_UNKNOWN)
+    return unused[0]
+
+
+def _one_for_each_class(unused: list[Column], labels: list[Column]) -> list[Column]:
+    """Columns of yes and no. A class may itself be named like a column of labels, as the letter y is."""
+    marks = [one for one in unused if one.name and one.marked is not None]
+    if len(marks) < 2 or all(split_named(one.name) for one in marks):
+        return []
+    lines = sorted(line for one in marks for line in one.marked or ())
+    if labels:
+        return marks if len(marks) > 2 and set(labels) <= set(marks) and lines == list(marks[0].cells) else []
+    return marks
+
+
+def _from_marks(marks: list[Column], others: list[Column]) -> Column:
+    for other in others:
+        repeats = 1 < len(other.values) <= len(other.cells) / 2
+        if repeats and all(other.values) and not is_like_a_group(other) and not _as_splits(other):
+            names = some([one.name for one in marks])
+            raise ValueError(f"{other.name!r} or the columns {names} could be the label; head it 'label', or remove it")
+    labels = {}
+    for line in marks[0].cells:
+        if len(marked := [one.name for one in marks if line in (one.marked or ())]) != 1:
+            raise ValueError(f"line {line} marks {some(marked) or 'no class'}, but each image needs exactly one class")
+        labels[line] = marked[0]
+    return Column("", labels)
+
+
+def _splits(unused: list[Column], headed: list[Column], lacks_label: bool) -> list[Column]:
+    """A column that is headed as the split and holds splits comes before one that only holds them."""
+    fitting = [one for one in headed if any(map(split_named, one.values))]
+    found = [splits for one in fitting or unused if (splits := _as_splits(one))]
+    if found:
+        return [_only(found, "split", _same_splits)]
+    for one in unused:
+        if one.marked and _flagged_split(one) == "validation":
+            warn(f"the column {one.name!r} is not used; if it marks validation images, give a column headed 'split'")
+    uniform = [one for one in unused if lacks_label and all(map(split_named, one.values))]
+    return fitting or headed or uniform[-1:]
+
+
+def _as_splits(column: Column) -> Column | None:
+    """The column, if it mostly names splits and tells some rows from others; or what a flag such as is_test says."""
+    if column.marked and (flagged := _flagged_split(column)) in ("train", "test"):
+        other = "test" if flagged == "train" else "train"
+        return Column(column.name, {line: flagged if line in column.marked else other for line in column.cells})
+    named = {value: split for value in column.values if (split := split_named(value))}
+    filled = [cell for cell in column.cells.values() if cell]
+    kinds = set(named.values())
+    tells_apart = len(kinds) > 1 or (kinds == {"test"} and 1 < len(filled) < len(column.cells))
+    return column if tells_apart and sum(cell in named for cell in filled) > len(filled) / 2 else None
+
+
+def _flagged_split(column: Column) -> str | None:
+    return split_named(re.sub("^(is|in)(?=t|v)", "", squeezed(column.name)))
+
+
+def _same_splits(first: Column, second: Column) -> bool:
+    return list(map(split_named, first.cells.values())) == list(map(split_named, second.cells.values()))
