@@ -129,7 +129,8 @@ def test_an_unused_column_of_ids_gets_a_hint(folder, name):
 
 def test_other_columns_get_no_hint(folder):
     path = table(folder, "path,label,id,class_id,age,is_blurred", range(60), LABELS, OWNERS, np.arange(60) % 2)
-    assert load_dataset(path).train.groups is None
+    with pytest.warns(UserWarning, match="20 subfolders"):  # which come after any column
+        assert load_dataset(path).train.groups is None
 
 
 def test_groups_that_cannot_be_used_are_refused(folder, tmp_path):

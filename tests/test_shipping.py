@@ -204,7 +204,8 @@ def test_a_model_file_is_scored_on_given_images(cli, run, made):
     with pytest.raises(ValueError, match="with --test"):
         cli("evaluate", "alone.safetensors")
     both = json.loads(cli("evaluate", "alone.safetensors", run, "--test", made / "new", "--no-shift", "--json", "-"))
-    assert both[0] | {"run": ""} == both[1] | {"run": ""} and Path("alone.report.html").exists()
+    own = {"run": "", "warnings": []}
+    assert both[0] | own == both[1] | own and Path("alone.report.html").exists()
 
 
 def test_a_timm_backbone_with_a_fixed_size_gets_it():

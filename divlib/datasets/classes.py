@@ -24,7 +24,7 @@ def names_of(source: Any) -> tuple[str, ...]:
     numbers = getattr(source, "class_to_idx", {})
     if getattr(source, "target_transform", None) or set(numbers.values()) != set(range(len(numbers))):
         return ()
-    return tuple(class_name(str(name)) for name in sorted(numbers, key=numbers.get))
+    return tuple(class_name(str(name)) for name in sorted(numbers, key=numbers.__getitem__))
 
 
 def renumbering(names: Sequence[str], classes: Sequence[object] | None) -> dict[int, int]:

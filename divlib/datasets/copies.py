@@ -47,7 +47,7 @@ def thumbnails(images: Tensor) -> np.ndarray:
     small = np.empty((len(images), SIDE * SIDE), np.uint8)
     for row, image in zip(small, images.cpu().numpy(), strict=True):
         picture = Image.fromarray(image[0] if len(image) == 1 else np.stack(image, axis=-1))
-        row[:] = np.ravel(picture.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+        row[:] = np.asarray(picture.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR)).ravel()
     return small
 
 
