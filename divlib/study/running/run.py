@@ -79,8 +79,9 @@ def load_data(spec: Spec, trained_on: str | int | None = None) -> tuple[Dataset,
         names = ["photos"] if spec.dataset == "digits" else [n for n in ("tinyimagenet", "svhn") if n != spec.dataset]
     else:
         data, names = load_images(source, spec.backbone, size=spec.size), []
-        if trained_on not in (None, fingerprint(data.train.images, data.train.labels)):
-            data = load_images(source, spec.backbone, size=spec.size, reading=RELEASED)
+        for reading in (None, RELEASED):
+            if trained_on not in (None, fingerprint(data.train.images, data.train.labels)):
+                data = load_images(source, spec.backbone, size=spec.size, reading=reading, legacy=True)
     ood = {name: load_unlabelled(name, data.shape, subset=spec.subset) for name in names}
     if "tinyimagenet" in ood and is_our_network(spec):
         ood["tinyimagenet64"] = load_unlabelled("tinyimagenet", (data.shape[0], 64, 64), subset=spec.subset)
