@@ -15,7 +15,6 @@ from torch.utils.flop_counter import FlopCounterMode
 import divlib
 from benchmarks import peer
 from divlib.datasets import Split
-from divlib.evaluation.predictor import Predictor
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.training.speed import tune_process
@@ -75,7 +74,7 @@ def predict(contender: str, device: str) -> float:
     """Member-images a second for the same ensemble."""
     images = divlib.load_dataset("cifar10").test.images[: 8 * BATCH if device == "cpu" else None]
     if contender == "divlib":
-        run: Any = Predictor(divlib.DeepEnsemble(divlib.backbone("resnet20", 10), MEMBERS).to(device))
+        run: Any = divlib.DeepEnsemble(divlib.backbone("resnet20", 10), MEMBERS).to(device).predict_proba
     else:
         ensemble = peer.predictor(contender, MEMBERS, device)
 

@@ -9,8 +9,13 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
+from torch.nn.modules import module as every_module
 from torch.nn.utils import parametrize, prune
+from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet, fit
@@ -120,8 +125,7 @@ def block(inputs, outputs):
 def block_results(layer, x):
     """The output and the name of its last operation, every gradient, and the running statistics."""
     x = x.clone().requires_grad_()
-    with kernels.substituted(DeepEnsemble(network(), 1)):
-        y = layer(x)
+    y = layer(x)
     y.backward(normal(*y.shape).roll(1).to(y).contiguous())
     gradients = [p.grad for p in layer.parameters() if p.requires_grad]
     return y.grad_fn.name(), [y, x.grad, *gradients, *layer.buffers()]
@@ -194,10 +198,7 @@ def test_a_changed_block_runs_layer_by_layer(change):
 @pytest.mark.parametrize("outputs", [8, 16])
 def test_a_blocks_backward_pass_can_be_repeated_and_spoils_nothing(outputs):
     layer, x, dy = block(8, outputs), normal(3, 8, 6, 6).requires_grad_(), normal(3, outputs, *[48 // outputs] * 2)
-    with (
-        kernels.substituted(DeepEnsemble(network(), 1)),
-        torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone),
-    ):
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
         y = layer(x)
     first, second = (torch.autograd.grad(y, [x, *layer.parameters()], g, retain_graph=True) for g in (dy, 2 * dy))
     assert all(torch.equal(2 * one, two) for one, two in zip(first, second, strict=True))
@@ -207,9 +208,8 @@ def test_a_blocks_backward_pass_can_be_repeated_and_spoils_nothing(outputs):
 @needs_kernels
 def test_a_second_derivative_equals_that_in_float64(digits, calls):
     def penalty_gradient(model, images):
-        with kernels.substituted(model):
-            (slope,) = torch.autograd.grad(model(images.requires_grad_())[..., 0].sum(), images, create_graph=True)
-            slope.square().sum().backward()
+        (slope,) = torch.autograd.grad(model(images.requires_grad_())[..., 0].sum(), images, create_graph=True)
+        slope.square().sum().backward()
         return torch.cat([p.grad.flatten() for name, p in model.named_parameters() if name.endswith("weight")])
 
     model, images = TreeNet(network(), 2), digits.train.images[:8] / 255
@@ -219,23 +219,86 @@ def test_a_second_derivative_equals_that_in_float64(digits, calls):
 
 @needs_kernels
 @pytest.mark.parametrize("kind", [DeepEnsemble, TreeNet, BatchEnsemble])
-def test_prediction_with_joined_relus_equals_the_plain_network(kind):
+def test_predict_proba_folds_and_uses_the_kernels_and_equals_the_plain_network(kind, calls, monkeypatch):
     model, images = kind(divlib.backbone("resnet8", 10), 2), normal(3, 3, 13, 18).sigmoid()
     model(images)  # gives the batch norms something to fold
-    predict, exact = Predictor(model), copy.deepcopy(model).double().eval()(images.double())
-    assert "with_relu" in predict.network.branches[0].code
-    with torch.no_grad(), kernels.substituted(model):
-        assert error(predict.network(images), exact) < 1e-5
+    exact = copy.deepcopy(model).double().eval()(images.double()).softmax(-1).mean(0)
+    calls.clear()
+    monkeypatch.delattr(F, "batch_norm")
+    assert error(model.predict_proba(images), exact) < 1e-5
+    assert set(calls) == {"convolve"}
+
+
+class Doubling(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        return 2 * result + 1 if function in (torch.conv2d, F.batch_norm) else result
+
+
+def slope(model, x):
+    return torch.autograd.grad(model(x.requires_grad_()).square().sum(), x)[0]
+
+
+def in_context(make):
+    def use(model, x):
+        with make():
+            return slope(model, x)
+
+    return use
+
+
+def on_norms(change):
+    return lambda layer, *values: change(*values) if isinstance(layer, nn.BatchNorm2d) else None
+
+
+def checkpointed(model, x, reentrant):
+    checkpoint(model, x.requires_grad_(), use_reentrant=reentrant).square().sum().backward()
+    return x.grad
+
+
+def flops(model, x):
+    with FlopCounterMode(display=False) as counter:
+        model(x).sum().backward()
+    return torch.tensor(counter.get_total_flops())
+
+
+def forward_derivative(model, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(model.eval()(forward_ad.make_dual(x, x.flip(0)))).tangent
+
+
+def seen_by_a_hook(model, x):
+    seen = []
+    model.stage1[0].bn2.register_forward_hook(lambda layer, inputs, output: seen.append(output.clone()))
+    model(x)
+    return seen[0]
+
+
+USES = {
+    "a hook": seen_by_a_hook,
+    "global hook": in_context(lambda: every_module.register_module_forward_hook(on_norms(lambda x, y: y * 0.1 - 0.1))),
+    "global pre-hook": in_context(lambda: every_module.register_module_forward_pre_hook(on_norms(lambda x: -x[0]))),
+    "function mode": in_context(Doubling),
+    "dispatch mode": flops,
+    "checkpointing": lambda model, x: checkpointed(model, x, False),
+    "reentrant checkpointing": lambda model, x: checkpointed(model, x, True),
+    "func.grad": lambda model, x: torch.func.grad(lambda x: model.eval()(x).square().sum())(x),
+    "vmap": lambda model, x: torch.vmap(model.eval())(torch.stack([x, x.flip(0)])),
+    "batched gradients": lambda model, x: torch.autograd.functional.jacobian(model, x, vectorize=True),
+    "forward mode": forward_derivative,
+    "jit.trace": lambda model, x: torch.jit.trace(model.eval(), x)(x.flip(0)),
+    "fx": lambda model, x: torch.fx.symbolic_trace(model).eval()(x),
+}
 
 
 @needs_kernels
-def test_a_hook_sees_the_batch_norms_own_output(digits):
-    model, seen = DeepEnsemble(network(), 1), []
-    model.branches[0].stage1[0].bn2.register_forward_hook(lambda layer, inputs, output: seen.append(output.clone()))
-    with kernels.substituted(model):
-        fused = model(digits.train.images[:8] / 255)
-    torch.testing.assert_close(fused, model(digits.train.images[:8] / 255))
-    torch.testing.assert_close(*seen, atol=1e-4, rtol=0)
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_whatever_hooks_into_pytorch_gets_pytorchs_results(use):
+    """In float64 no kernel runs."""
+    model, x = DeepEnsemble(network(), 1).branches[0], normal(3, 1, 8, 8).sigmoid()
+    exact = use(copy.deepcopy(model).double(), x.double())
+    assert error(use(model, x), exact) < 1e-4
 
 
 @needs_kernels
@@ -286,9 +349,8 @@ def test_other_convolutions_are_left_to_torch(x, weight, options, calls):
 def test_a_steps_gradients_equal_those_in_float64(kind, digits, calls):
     model, batch, recipe = kind(network(), 3), digits.train[:16], Recipe(regularizer="sd+adp")
     exact, images, noise = copy.deepcopy(model).double(), batch.images / 255, normal(16, 1, 8, 8).sigmoid()
-    with kernels.substituted(model):
-        objective(model, recipe, "both", images, batch.labels, noise)[0].backward()
-        moved = adversarial(model, recipe, images, noise)
+    objective(model, recipe, "both", images, batch.labels, noise)[0].backward()
+    moved = adversarial(model, recipe, images, noise)
     objective(exact, recipe, "both", images.double(), batch.labels, noise.double())[0].backward()
     ours, theirs = (torch.cat([p.grad.flatten() for p in m.parameters()]) for m in (model, exact))
     assert error(ours, theirs) < 1e-4

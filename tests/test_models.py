@@ -1,5 +1,4 @@
 import copy
-from collections import OrderedDict
 from functools import partial
 
 import pytest
@@ -17,6 +16,7 @@ KINDS = {"deep": DeepEnsemble, "batch": BatchEnsemble, "fdl": FDLEnsemble} | {
     f"tree{level}": partial(TreeNet, split=level) for level in range(5)
 }
 IMAGES = torch.rand(6, 3, 12, 12, generator=torch.Generator().manual_seed(0))
+PLAIN = {"mean": [0], "std": [1]}
 
 
 def small(name="resnet14"):
@@ -148,12 +148,13 @@ def test_trained_weights_are_kept_and_untrained_ones_redrawn():
     first, second = DeepEnsemble(network, 2).branches
     assert not torch.equal(first.conv1.weight, second.conv1.weight)
     network(IMAGES)
-    first, second = DeepEnsemble(network, 2).branches
+    first, second = DeepEnsemble(network, 2, **PLAIN).branches
     assert torch.equal(first.conv1.weight, network.conv1.weight) and torch.equal(
         second.bn1.running_mean, network.bn1.running_mean
     )
     assert not torch.equal(first.fc.weight, second.fc.weight)
-    torch.testing.assert_close(TreeNet(network, 2, "layer4.0.conv2")(IMAGES), DeepEnsemble(network, 2)(IMAGES))
+    tree, deep = TreeNet(network, 2, "layer4.0.conv2", **PLAIN), DeepEnsemble(network, 2, **PLAIN)
+    torch.testing.assert_close(tree(IMAGES), deep(IMAGES))
 
 
 @pytest.mark.parametrize("kind", [BatchEnsemble, partial(TreeNet, split="encoder.layers.encoder_layer_1")])
@@ -208,7 +209,9 @@ def test_refuses(make, message):
 def test_given_statistics_replace_those_of_a_backbone(kind, tmp_path):
     network = small()
     model = kind.build(network, 2, mean=[0.4], std=[0.2]).eval()
-    bare = kind.build(nn.Sequential(OrderedDict(list(network.named_children())[1:])), 2).eval()
+    without = copy.deepcopy(network)
+    del without.normalize
+    bare = kind.build(without, 2).eval()
     torch.testing.assert_close(model(IMAGES), bare((IMAGES - 0.4) / 0.2))
     torch.testing.assert_close(model.folded()(IMAGES), model(IMAGES), atol=1e-5, rtol=1e-4)
     divlib.save(model, path := tmp_path / "m.safetensors")
@@ -238,7 +241,7 @@ def test_a_network_without_batch_norm_is_redrawn_only_while_it_is_fresh(make):
     for source in (network, make):
         model = DeepEnsemble(source, 2)
         assert not model.pretrained and not torch.equal(*(next(b.parameters()) for b in model.branches))
-    model = DeepEnsemble(trained(network, IMAGES if make is Own else IMAGES.repeat(1, 1, 2, 2)), 2)
+    model = DeepEnsemble(trained(network, IMAGES if make is Own else IMAGES.repeat(1, 1, 2, 2)), 2, **PLAIN)
     assert model.pretrained and all(
         torch.equal(next(b.parameters()), next(network.parameters())) for b in model.branches
     )

@@ -356,8 +356,8 @@ def test_refuses_a_network_that_does_not_return_logits(kind, ending, message, tr
         fit(kind(dense(ending), 2), train, QUICK)
 
 
-def test_scoring_a_network_that_returns_probabilities_warns(train):
-    with pytest.warns(UserWarning, match="Softmax"):
+def test_scoring_a_network_that_returns_probabilities_is_refused(train):
+    with pytest.raises(ValueError, match="Softmax"):
         divlib.evaluate(DeepEnsemble.from_members([dense(), dense(nn.Softmax(1))]), train, shift=False)
 
 

@@ -1,6 +1,5 @@
-"""Fast inference."""
+"""The probabilities and the features that scoring and decisions are made from."""
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -8,62 +7,55 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from divlib.models import Ensemble, kernels
+from divlib.models import BatchEnsemble
+from divlib.models.batch import RankOne
 from divlib.models.checks import Diverged
+from divlib.models.inference import Inference
 
 VALUES_AT_ONCE = 2**19  # of the members' probabilities
 
 
-class Predictor:
-    """An ensemble made ready for inference: batch norms folded, and batches sized to the device."""
-
-    def __init__(self, model: Ensemble) -> None:
-        self.model, self.network = model, model.folded()
+class Predictor(Inference):
+    """Gives the members' probabilities too, and refuses a model whose outputs are not finite."""
 
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The members' probabilities and the ensemble's, with no temperature: float64, on the CPU."""
         member_probs, probs = zip(*self.pieces(images), strict=True)
         return torch.cat(member_probs, 1), torch.cat(probs)
 
-    @torch.no_grad()
     def pieces(self, images: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """The same for a few images at a time, however many classes there are."""
-        for batch in self._batches(images):
-            logits = self._logits(batch)
+        for logits in self.batches(images):
             yield from map(self._probabilities, logits.split(max(VALUES_AT_ONCE // logits[:, 0].numel(), 1), 1))
 
-    @torch.no_grad()
     def with_features(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Also what the members' last layers are given, side by side: (images, features), of length 1."""
         latest: dict[nn.Module, Tensor] = {}
 
-        def keep(member: nn.Module, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-            latest[member] = inputs[0].movedim(1, -1) if isinstance(layer, nn.Conv2d) else inputs[0]
+        def keep(network: nn.Module, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            latest[network] = inputs[0].movedim(1, -1) if hasattr(layer, "in_channels") else inputs[0]
 
+        whole = isinstance(self.network, BatchEnsemble)  # then one batch holds each member's images in turn
+        networks = [self.network] if whole else list(self.network.get_submodule("branches").children())
         logits, features = [], []
         with ExitStack() as hooks:
-            for member in self.network.get_submodule("branches").children():
-                for layer in member.modules():
-                    if isinstance(layer, nn.Linear | nn.Conv2d):
-                        hooks.enter_context(layer.register_forward_pre_hook(partial(keep, member)))
-            for batch in self._batches(images):
-                logits.append(self._logits(batch))
-                given = latest.values() or logits[-1]
-                features.append(torch.cat([x.reshape(len(batch), -1, x.shape[-1]).mean(1).cpu() for x in given], 1))
+            for network in networks:
+                for layer in _weighted_layers(network):
+                    hooks.enter_context(layer.register_forward_pre_hook(partial(keep, network)))
+            for batch in self.batches(images):
+                logits.append(batch)
+                given = [part for x in latest.values() for part in x.chunk(len(batch) if whole else 1)] or batch
+                features.append(torch.cat([x.reshape(batch.shape[1], -1, x.shape[-1]).mean(1).cpu() for x in given], 1))
         return *self._probabilities(torch.cat(logits, 1)), nn.functional.normalize(torch.cat(features).float())
 
-    def _batches(self, images: Tensor) -> tuple[Tensor, ...]:
-        return images.split(
-            max((2**21 if self.model.device.type == "cuda" else 2**17) // math.prod(images.shape[2:]), 4)
-        )
-
-    def _logits(self, images: Tensor) -> Tensor:
-        with kernels.substituted(self.model):
-            logits = self.network(images.to(self.model.device) / 255).cpu()
+    @torch.no_grad()
+    def _probabilities(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         if not logits.isfinite().all():
             raise Diverged("the model's outputs are not finite: its training diverged")
-        return logits
-
-    def _probabilities(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         logits = logits.double()
         return logits.softmax(-1), self.model.combine(logits)
+
+
+def _weighted_layers(network: nn.Module) -> list[nn.Module]:
+    wrapped = {layer.layer for layer in network.modules() if isinstance(layer, RankOne)}
+    return [x for x in network.modules() if isinstance(x, nn.Linear | nn.Conv2d | RankOne) and x not in wrapped]

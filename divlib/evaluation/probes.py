@@ -1,6 +1,5 @@
 """Questions about how a trained ensemble works: the frequencies and channels that it relies on, and its statistics."""
 
-import copy
 from collections.abc import Iterable
 from contextlib import ExitStack
 from itertools import product
@@ -17,7 +16,8 @@ from divlib.datasets import Split
 from divlib.datasets.augment import augment
 from divlib.evaluation.predictor import Predictor
 from divlib.evaluation.shifted import Shifted
-from divlib.models import Ensemble, kernels
+from divlib.models import Ensemble
+from divlib.models.copying import copied
 from divlib.models.members import batch_norms
 
 BANDS = 8  # of equal width up to half a cycle a pixel; the last also takes the diagonals beyond that
@@ -49,10 +49,10 @@ def remeasured(
     """
     if not batch_norms(model):
         return pd.DataFrame()
-    model, chosen = copy.deepcopy(model), torch.randperm(len(train), generator=stream("statistics"))[:STATISTICS_IMAGES]
+    model, chosen = copied(model), torch.randperm(len(train), generator=stream("statistics"))[:STATISTICS_IMAGES]
     batches = chosen.tensor_split(max(len(chosen) // STATISTICS_BATCH, 1))
     random = stream("statistics", "augmentation")
-    with kernels.substituted(model), seeded("statistics", device=model.device):
+    with seeded("statistics", device=model.device):
         update_bn((augment(train[index], crop, flip, random) / 255 for index in batches), model, model.device)
     predict = Predictor(model)
     return pd.DataFrame({"severity": severity, **_accuracy(predict, shifted.at(severity))} for severity in severities)
@@ -64,7 +64,7 @@ def by_channel(model: Ensemble, test: Split) -> pd.DataFrame:
     `raised` is its variance in a batch that is half uniform noise, over that in a batch of images. `reliance` is the
     root mean square of the change in an image's loss if the channel were held at its mean, to first order.
     """
-    model, images = copy.deepcopy(model).eval(), test.images.to(model.device) / 255
+    model, images = copied(model).eval(), test.images.to(model.device) / 255
     noise = torch.rand(images.shape, generator=stream("channels")).to(model.device)
     given: dict[Any, Tensor] = {}
     with ExitStack() as hooks:

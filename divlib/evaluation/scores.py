@@ -1,6 +1,6 @@
 """Scoring an ensemble on clean, corrupted and unfamiliar images."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -54,6 +54,8 @@ def evaluate(
     ood: Any = None,
     corrupted: Callable[[str, int], Split] | None = None,
     progress: Callable[[int, int], object] | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
 ) -> Scores:
     """Score an ensemble, on the device where it is. The result does not depend on the order of the images.
 
@@ -66,9 +68,13 @@ def evaluate(
             a split, or a Dataset or DataLoader whose labels, if it has any, are ignored.
         corrupted: returns ready-made images for (corruption, severity), in place of generated ones.
         progress: called with (sets done, sets).
+        mean, std: for a bare network, the normalisation that it was trained with; see `DeepEnsemble.from_members`.
     """
     if isinstance(model, nn.Module) and not isinstance(model, Ensemble):
-        model = DeepEnsemble.from_members([model]).to(next(model.parameters(), torch.empty(0)).device)
+        device = next(model.parameters(), torch.empty(0)).device
+        model = DeepEnsemble.from_members([model], mean=mean, std=std).to(device)
+    elif mean is not None or std is not None:
+        raise ValueError("mean and std are for a bare network: an ensemble has been given its own")
     check_ensemble(model)
     test = whole(test, model.classes)
     if shift is True:

@@ -9,9 +9,10 @@ from functools import partial
 from types import ModuleType
 from typing import Literal
 
-from torch import Tensor, nn
+from torch import nn
 
 from divlib._names import check_name
+from divlib.models.layers import BatchNorm2d, Conv2d, GlobalPool
 from divlib.models.normalization import IMAGENET, Normalize
 from divlib.models.resnet import Block
 
@@ -20,7 +21,7 @@ GREY = (0.45,), (0.225,)
 MNIST = (0.1307,), (0.3081,)
 LARGEST = 2**14  # of an image's side, a width or a stride: a number above it is a mistake
 NORMS: dict[str, Callable[[int], nn.Module]] = {
-    "batch": nn.BatchNorm2d,
+    "batch": BatchNorm2d,
     "group": lambda channels: nn.GroupNorm(math.gcd(channels, 4), channels),
 }
 
@@ -59,13 +60,6 @@ class Blueprint:
             network = nn.Sequential(OrderedDict(normalize=Normalize(*statistics), **layers(self, shape)))
         network.blueprint = self  # type: ignore[assignment]
         return network
-
-
-class GlobalPool(nn.Module):
-    """Permuting first keeps the gradient channels-last; in the other layout it slows every layer below."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.permute(0, 2, 3, 1).mean((1, 2))
 
 
 def backbone(
@@ -115,6 +109,12 @@ def blueprint_of(network: nn.Module) -> Blueprint | None:
     return None
 
 
+def is_ours(network: nn.Module) -> bool:
+    """Whether it was made as one of divlib's own networks. It may have been changed since."""
+    blueprint = blueprint_of(network)
+    return blueprint is not None and "/" not in blueprint.name
+
+
 def check_backbone(name: str) -> None:
     if depth := re.fullmatch(r"resnet(\d+)", name):
         if int(depth[1]) % 6 != 2 or int(depth[1]) < 8:
@@ -130,7 +130,7 @@ def _resnet(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
         return nn.Sequential(Block(inputs, outputs, norm), *(Block(outputs, outputs, norm) for _ in range(blocks - 1)))
 
     return {
-        "conv1": nn.Conv2d(shape[0], width, 3, plan.stride, 1, bias=False),
+        "conv1": Conv2d(shape[0], width, 3, plan.stride, 1, bias=False),
         "bn1": norm(width),
         "relu": nn.ReLU(inplace=True),
         "stage1": stage(width, width),
@@ -147,7 +147,7 @@ def _vgg16(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
     for number, (convolutions, factor) in enumerate([(2, 1), (2, 2), (3, 4), (3, 8), (3, 8)], start=1):
         stage = nn.Sequential()
         for _ in range(convolutions):
-            stage.append(nn.Conv2d(inputs, inputs := plan.width * factor, 3, padding=1, bias=False))
+            stage.append(Conv2d(inputs, inputs := plan.width * factor, 3, padding=1, bias=False))
             stage.extend([NORMS[plan.norm](inputs), nn.ReLU(inplace=True)])
         stages[f"stage{number}"] = stage.append(nn.MaxPool2d(2, ceil_mode=True))
     return stages | {"pool": GlobalPool(), "linear": nn.Linear(inputs, plan.classes)}
@@ -162,7 +162,7 @@ def _convnet(plan: Blueprint, shape: Sequence[int], padding: int = 0) -> dict[st
             f"{plan.name} needs images of at least {least} by {least} pixels, not {shape[1]} by {shape[2]}"
         )
     return {
-        "conv": nn.Conv2d(shape[0], width, 3, 2, padding),
+        "conv": Conv2d(shape[0], width, 3, 2, padding),
         "bn": NORMS[plan.norm](width),
         "relu": nn.ReLU(inplace=True),
         "pool": nn.MaxPool2d(2),

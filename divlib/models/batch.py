@@ -1,14 +1,16 @@
 """BatchEnsemble: one network, and two vectors for each member in every layer."""
 
-import copy
 from collections.abc import Mapping
-from typing import Unpack, final
+from typing import Any, Unpack, final
 
 import torch
 from torch import Tensor, nn
 
 from divlib._random import stream
-from divlib.models.ensemble import Ensemble, Folded
+from divlib.models.ensemble import Ensemble
+from divlib.models.folding import fold, is_plain, with_weights
+from divlib.models.inference import Folded, as_logits
+from divlib.models.layers import Conv2d, hooked
 from divlib.models.members import Backbone, Options, check_members, draw_members, last_layer
 
 
@@ -31,9 +33,24 @@ class RankOne(nn.Module):
         layer.register_parameter("bias", None)
         self.layer = layer
         self.batched = False
+        for key, hook in layer._forward_hooks.items():  # the output that they are meant for is now this one's
+            self.register_forward_hook(hook, with_kwargs=key in layer._forward_hooks_with_kwargs)
+        layer._forward_hooks.clear()
+
+    def __getattr__(self, name: str) -> Any:
+        """A network that reads a layer's weight without calling it, as Swin's attention does, gets the shared one."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or name == "bias":
+                raise
+            return getattr(super().__getattr__("layer"), name)
 
     def forward(self, x: Tensor) -> Tensor:
-        if isinstance(self.layer, nn.Conv2d) and not self.batched:
+        if x.size(0) % len(self.r):  # this is no batch, but something like a table of positions
+            y = self.layer(x)
+            return y if self.bias is None else y + self._rows(self.bias.view(-1, self.s.size(1))[:1], y)
+        if isinstance(self.layer, nn.Conv2d) and not self.batched and not hooked(self.layer):
             # Scaling the small weights is cheaper on a CPU than scaling the large activations.
             parts = x.chunk(len(self.r))
             return torch.cat([self.layer._conv_forward(part, *self.weights(i)) for i, part in enumerate(parts)])
@@ -49,9 +66,9 @@ class RankOne(nn.Module):
         return weight, self.bias[member] if self.own_bias and self.bias is not None else self.bias
 
     def _rows(self, vectors: Tensor, x: Tensor) -> Tensor:
-        rows = vectors.to(x.dtype)[:, None].expand(-1, len(x) // len(vectors), -1).flatten(0, 1)
-        middle = (1,) * (x.ndim - 2)
-        return rows.view(len(x), -1, *middle) if isinstance(self.layer, nn.Conv2d) else rows.view(len(x), *middle, -1)
+        count, middle = x.size(0), (1,) * (x.ndim - 2)
+        rows = vectors.to(x.dtype)[:, None].expand(-1, count // len(vectors), -1).flatten(0, 1)
+        return rows.view(count, -1, *middle) if isinstance(self.layer, nn.Conv2d) else rows.view(count, *middle, -1)
 
 
 @final
@@ -71,11 +88,11 @@ class BatchEnsemble(Ensemble):
         self.network = nn.Sequential(*drawn.networks)
         spread = (0.05 if self.pretrained else 0.5) if spread is None else spread
         last, random = last_layer(self.network), stream(seed, "rank one")
-        # Attention reads its layers' weights without calling them, so those layers stay shared.
+        # PyTorch's attention never calls its layers, so they need no vectors.
         closed = nn.MultiheadAttention | nn.TransformerEncoderLayer
         skipped = {inner for m in self.network.modules() if isinstance(m, closed) for inner in m.modules()}
         for name, layer in list(self.network.named_modules()):
-            if type(layer) in (nn.Conv2d, nn.Linear) and layer not in skipped:
+            if type(layer) in (Conv2d, nn.Conv2d, nn.Linear) and layer not in skipped:
                 self.network.set_submodule(name, RankOne(layer, self.members, name == last, spread, random))
         if not self.layers():
             raise ValueError("BatchEnsemble found no plain Conv2d or Linear layer in the backbone")
@@ -92,7 +109,7 @@ class BatchEnsemble(Ensemble):
 
     def forward_split(self, images: Tensor) -> Tensor:
         """Give each member its own equal part of the batch, as Wen et al. train."""
-        return self._run(self.prepare(images))
+        return as_logits(self._run(self.prepare(images)), len(images) // self.members)
 
     def _run(self, inputs: Tensor) -> Tensor:
         for layer in self.layers().values():
@@ -112,13 +129,10 @@ class BatchEnsemble(Ensemble):
 
     @torch.no_grad()
     def folded(self) -> nn.Module:
-        return Folded(self, None, map(self._member, range(self.members)))
+        plain = (is_plain(x) or (isinstance(x, RankOne) and not hooked(x)) for x in self.network.modules())
+        if not self.ours or hooked(self) or not all(plain):
+            return self
+        return Folded(self.prepare, None, map(self._member, range(self.members)))
 
     def _member(self, index: int) -> nn.Module:
-        network = copy.deepcopy(self.network)
-        for name, source in self.layers().items():
-            layer = copy.deepcopy(source.layer)
-            for key, value in zip(("weight", "bias"), source.weights(index), strict=True):
-                layer.register_parameter(key, None if value is None else nn.Parameter(value.clone()))
-            network.set_submodule(name, layer)
-        return network
+        return fold(self.network, {x: with_weights(x.layer, *x.weights(index)) for x in self.layers().values()})

@@ -1,15 +1,20 @@
 """Ensembles whose members are separate networks, on a shared trunk or none."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Unpack, final
+from functools import partial
+from typing import Any, Self, Unpack, final
 
 import torch
 from torch import Tensor, nn
 
-from divlib.models.ensemble import Ensemble, Folded
-from divlib.models.members import Backbone, Drawn, Options, copied, draw_members
+from divlib.models.copying import copied
+from divlib.models.ensemble import Ensemble
+from divlib.models.folding import fold, is_plain
+from divlib.models.inference import Folded
+from divlib.models.layers import hooked
+from divlib.models.members import Backbone, Drawn, Options, as_member, draw_members
 from divlib.models.normalization import Normalize, expected, take_over
-from divlib.models.running import run_batched, run_looped
+from divlib.models.running import on_copies, run_batched, run_looped
 from divlib.models.surgery import split
 
 
@@ -20,7 +25,9 @@ class Branched(Ensemble):
         networks = drawn.networks
         super().__init__(drawn, len(networks), options, **structure)
         self.trunk: nn.Module | None = None
+        self._uncut: list[nn.Module] = []  # the networks that were split, if they have a `train` of their own
         if level := structure.get("split"):
+            self._uncut = [network for network in networks if _overrides_train(network)]
             parts = [split(network, _layer_at(network, level)) for network in networks]
             self.trunk, networks = parts[0][0], [branch for _, branch in parts]
         self.branches = nn.ModuleList(networks)
@@ -31,7 +38,15 @@ class Branched(Ensemble):
 
     def member_logits(self, inputs: Tensor) -> Tensor:
         shared = (inputs,) if self.trunk is None else self.trunk(inputs)
-        return (run_batched if self.batched and self.alike else run_looped)(list(self.branches), *shared)
+        if self.batched and self.alike:
+            return run_batched(list(self.branches), *shared)
+        return run_looped([branch if self.ours else partial(on_copies, branch) for branch in self.branches], *shared)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for network in self._uncut:
+            network.train(mode)
+        return self
 
     def own_parameters(self) -> list[nn.Parameter]:
         return list(self.branches.parameters())
@@ -40,7 +55,10 @@ class Branched(Ensemble):
         return torch.stack([torch.cat([p.flatten() for p in branch.parameters()]) for branch in self.branches])
 
     def folded(self) -> nn.Module:
-        return Folded(self, self.trunk, self.branches)
+        parts = [self.branches] if self.trunk is None else [self.trunk, self.branches]
+        if not self.ours or hooked(self) or not all(is_plain(layer) for part in parts for layer in part.modules()):
+            return self
+        return Folded(self.prepare, None if self.trunk is None else fold(self.trunk), map(fold, self.branches))
 
 
 @final
@@ -56,21 +74,19 @@ class DeepEnsemble(Branched):
     ) -> "DeepEnsemble":
         """An ensemble of copies of these networks, on the CPU and in eval mode, with no weight changed.
 
-        They may differ in architecture. A timm or torchvision network gets its library's usual normalisation: if it
-        was trained with another, give that `mean` and `std`, or `mean=[0], std=[1]` for none.
+        They may differ in architecture. Each is given images in 0..1, normalised by `mean` and `std` or else as timm
+        records for it. A torchvision network records nothing, so it needs both: `mean=[0], std=[1]` for none.
         """
         single = isinstance(networks, nn.Module) and not isinstance(networks, nn.ModuleList)
         given = list(networks) if isinstance(networks, Iterable) and not single else []
         if not given or not all(isinstance(network, nn.Module) for network in given):
             raise ValueError("from_members takes a list of one or more networks, each an nn.Module")
-        members = [copied(network) for network in given]
+        members = [as_member(copied(network)) for network in given]
         model = cls.__new__(cls)
         Branched.__init__(model, Drawn(members, pretrained=True), {"mean": mean, "std": std})
         if len({(str(member), str(expected(member))) for member in members}) > 1:
-            model.alike, model.branches = (
-                False,
-                nn.ModuleList(nn.Sequential(Normalize(*expected(m)), m) for m in members),
-            )
+            model.alike = False
+            model.branches = nn.ModuleList(nn.Sequential(Normalize(*expected(m)), m) for m in members)
             model.normalize = take_over([model.branches], mean, std)
         return model.eval()
 
@@ -85,6 +101,10 @@ class TreeNet(Branched):
 
     def __init__(self, backbone: Backbone, members: int = 5, split: int | str = 3, **options: Unpack[Options]) -> None:
         super().__init__(draw_members(backbone, members, options), options, split=split)
+
+
+def _overrides_train(network: nn.Module) -> bool:
+    return any(type(layer).train is not nn.Module.train for layer in network.modules())
 
 
 def _layer_at(network: nn.Module, level: int | str) -> str:

@@ -2,32 +2,34 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from divlib.models.backbones import blueprint_of
-from divlib.models.members import Drawn, Options
-from divlib.models.normalization import take_over
-from divlib.models.running import run_looped
-from divlib.models.surgery import fold
+from divlib.models.backbones import blueprint_of, is_ours
+from divlib.models.folding import is_plain
+from divlib.models.inference import Inference, as_logits, explaining_failure
+from divlib.models.members import Drawn, Options, may_be_trained
+from divlib.models.normalization import is_ambiguous, take_over
 
 
 class Ensemble(nn.Module, ABC):
     """Maps images (batch, C, H, W) in 0..1 to logits (members, batch, classes).
 
     Args:
-        backbone: a network that returns logits, or a function that makes one. It is copied, never changed.
+        backbone: a network that returns logits, or a function that makes one. One logit z means two classes, with the
+            logits (0, z). A function is called for each member, and what it gives is kept. A network is copied, never
+            changed: each member has its initial filters and matrices in another random order.
         members: how many members.
         seed: draws the members' weights.
-        pretrained: if true, members keep the backbone's weights and differ in a new last layer; if false, every
-            layer is drawn anew. The default is true unless the weights show that they have never been trained.
-        mean, std: applied to the images, in place of those of a `divlib.backbone`. The default is what a timm or
-            torchvision model expects, otherwise nothing.
+        pretrained: if true, members keep the backbone's weights and differ in a new last layer; if false, its
+            layers are drawn anew. The default is true unless the weights show that they have never been trained.
+        mean, std: applied to the images, in place of those of a `divlib.backbone`. The default is what a timm model
+            records, ImageNet's for an untrained torchvision model, and otherwise nothing. A trained network with parts
+            of either library and no record needs both: `mean=[0], std=[1]` if it takes images in 0..1.
 
     Attributes:
         temperature: what `predict_proba` divides the log-probabilities by; None until you set one.
@@ -56,10 +58,12 @@ class Ensemble(nn.Module, ABC):
         self.blueprints = [blueprint_of(network) for network in networks]
         shapes = {blueprint.shape for blueprint in self.blueprints if blueprint and blueprint.shape}
         self.shape = shapes.pop() if len(shapes) == 1 else None
-        self.normalize = take_over(networks, options.get("mean"), options.get("std"))
-        # Channels-last is faster, but breaks the `x.view(len(x), -1)` of many a hand-written network.
-        known = all(blueprint_of(n) or type(n).__module__.startswith(("torchvision.", "timm.")) for n in networks)
-        self.memory_format = torch.channels_last if known else torch.contiguous_format
+        mean, std = options.get("mean"), options.get("std")
+        if self.pretrained and (mean is None or std is None):
+            _check_normalisation_is_known(networks)
+        self.normalize = take_over(networks, mean, std)
+        self.ours = all(map(_is_wholly_ours, networks))  # any other network is a black box
+        self.memory_format = torch.channels_last if all(map(_takes_any_layout, networks)) else torch.contiguous_format
         nn.ModuleList(networks).to(memory_format=self.memory_format)  # type: ignore[call-overload]
 
     @staticmethod
@@ -69,7 +73,7 @@ class Ensemble(nn.Module, ABC):
 
     @abstractmethod
     def member_logits(self, inputs: Tensor) -> Tensor:
-        """The logits for images that `prepare` has normalised."""
+        """What the members return for images that `prepare` has normalised."""
 
     @abstractmethod
     def own_parameters(self) -> list[nn.Parameter]:
@@ -81,7 +85,8 @@ class Ensemble(nn.Module, ABC):
 
     @abstractmethod
     def folded(self) -> nn.Module:
-        """A faster copy for inference, with each batch norm folded into its convolution."""
+        """What to predict with: a faster twin with the present weights if the networks are divlib's own and nothing
+        has hooked or changed them, and otherwise the ensemble itself."""
 
     def prepare(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or not images.is_floating_point():
@@ -89,7 +94,7 @@ class Ensemble(nn.Module, ABC):
         return self.normalize(images).contiguous(memory_format=self.memory_format)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.member_logits(self.prepare(images))
+        return as_logits(self.member_logits(self.prepare(images)), images.size(0))
 
     def combine(self, logits: Tensor) -> Tensor:
         """The ensemble's probabilities, before any temperature, from its members' logits."""
@@ -107,8 +112,10 @@ class Ensemble(nn.Module, ABC):
             images = images.permute(0, 3, 1, 2)
         if images.is_floating_point() and images.numel() and not -1e-3 <= images.min() <= images.max() <= 1 + 1e-3:
             raise ValueError("float images must lie in 0..1 and hold no NaN; the model normalises them itself")
-        with evaluating(self), taking(images):
-            logits = torch.cat([self(as_input(batch, self.device)) for batch in images.split(256)], dim=1)
+        if not (images.is_floating_point() or images.dtype == torch.uint8) or 0 in images.shape[1:]:
+            raise ValueError(f"images must hold uint8 pixels or floats in 0..1, not {images.dtype} {images.shape}")
+        with explaining_failure(images):
+            logits = torch.cat(list(Inference(self).batches(images, 1 if images.is_floating_point() else 255)), dim=1)
         return self.calibrated(self.combine(logits.double())).float().to(images.device)
 
     @property
@@ -144,51 +151,29 @@ class Ensemble(nn.Module, ABC):
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
 
-class Folded(nn.Module):
-    """An ensemble's members as plain networks for inference, on a trunk that runs once."""
-
-    def __init__(self, source: Ensemble, trunk: nn.Module | None, branches: Iterable[nn.Module]) -> None:
-        super().__init__()
-        self.prepare = source.prepare
-        self.trunk = None if trunk is None else fold(trunk)
-        self.branches = nn.ModuleList(map(fold, branches))
-
-    def forward(self, images: Tensor) -> Tensor:
-        inputs = self.prepare(images)
-        return run_looped(list(self.branches), *((inputs,) if self.trunk is None else self.trunk(inputs)))
+def _check_normalisation_is_known(networks: Iterable[nn.Module]) -> None:
+    for network in networks:
+        if is_ambiguous(network) and may_be_trained(network):
+            raise ValueError(
+                f"this trained {type(network).__name__} does not say how its images were normalised: give mean and std "
+                "(mean=[0], std=[1] for images in 0..1; torchvision's weights take mean=[0.485, 0.456, 0.406], "
+                "std=[0.229, 0.224, 0.225]), or set network.pretrained_cfg = dict(mean=..., std=...)"
+            )
 
 
-def as_input(images: Tensor, device: torch.device) -> Tensor:
-    images = images.to(device)
-    return images / 255 if images.dtype == torch.uint8 else images.float() if images.is_floating_point() else images
+def _is_wholly_ours(network: nn.Module) -> bool:
+    layers = [layer for _, layer in network.named_modules(remove_duplicate=False)]
+    return is_ours(network) and all(map(is_plain, layers)) and len(set(layers)) == len(layers)
+
+
+def _takes_any_layout(network: nn.Module) -> bool:
+    """Channels-last is faster, but breaks the `x.view(len(x), -1)` of many a hand-written layer."""
+    libraries = ("torchvision.", "timm.")
+    homes = {type(layer).__module__ for layer in network.modules()}
+    known = blueprint_of(network) is not None or type(network).__module__.startswith(libraries)
+    return known and all(home.startswith(("torch.", "divlib.", *libraries)) for home in homes)
 
 
 def pop_all(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     """Take out the tensors whose names start with `prefix`, and name them without it."""
     return {key.removeprefix(prefix): state.pop(key) for key in list(state) if key.startswith(prefix)}
-
-
-@contextmanager
-def taking(images: Tensor) -> Iterator[None]:
-    """Say in one line why a network fails on these images."""
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise
-    except (RuntimeError, AssertionError, TypeError, AttributeError) as error:
-        shape, reason = tuple(images.shape[1:]), str(error).partition("\n")[0]
-        message = f"the network cannot take images of shape {shape} and return one tensor of logits: {reason}"
-        raise ValueError(message) from error
-
-
-@contextmanager
-def evaluating(*modules: nn.Module) -> Iterator[None]:
-    """Put modules in eval mode, then give each layer its own mode back."""
-    modes = [(layer, layer.training) for module in modules for layer in module.modules()]
-    for layer, _ in modes:
-        layer.training = False
-    try:
-        yield
-    finally:
-        for layer, mode in modes:
-            layer.training = mode

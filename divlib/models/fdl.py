@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 from divlib._names import check_name
 from divlib.models.branched import Branched
-from divlib.models.members import Backbone, Options, draw_members, last_layer
+from divlib.models.inference import as_logits
+from divlib.models.members import Backbone, Options, draw_members, output_layer
 
 
 @final
@@ -31,9 +32,14 @@ class FDLEnsemble(Branched):
             raise ValueError("the backbone has no convolution: name the layers to compare, with layers=[...]")
         for name in self.layers:
             check_name("layer", name, modules)
-        classes = len(modules[last_layer(self.branches[0])].get_parameter("weight"))
+        last: Any = modules[output_layer(self.branches[0])]
+        classes = max(last.out_features if isinstance(last, nn.Linear) else last.out_channels, 2)
         mean = torch.eye(classes).repeat(1, self.members) / self.members
         self.head = nn.ParameterDict({"weight": mean, "bias": torch.zeros(classes)})
+
+    def logits_of(self, member: int, images: Tensor) -> Tensor:
+        """One member's logits: (1, batch, classes)."""
+        return as_logits(self.branches[member](self.prepare(images))[None], len(images))
 
     def head_logits(self, logits: Tensor) -> Tensor:
         return F.linear(logits.transpose(0, 1).flatten(1), self.head["weight"].to(logits), self.head["bias"].to(logits))
@@ -53,7 +59,7 @@ class FDLEnsemble(Branched):
         try:
             inputs = self.prepare(images)
             for branch in self.branches:
-                branch(inputs)
+                branch(inputs if self.ours else inputs.clone())
         finally:
             for hook in hooks:
                 hook.remove()

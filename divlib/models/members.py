@@ -1,16 +1,17 @@
 """From one network to members that start different."""
 
-import copy
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeAlias, TypedDict
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from torch.nn.parameter import is_lazy
 
 from divlib._random import seeded
+from divlib.models.backbones import blueprint_of, is_ours
+from divlib.models.copying import copied
 
 Backbone: TypeAlias = nn.Module | Callable[[], nn.Module]
 
@@ -34,27 +35,88 @@ def draw_members(backbone: Backbone, count: int, options: Options) -> Drawn:
     if not callable(backbone):
         raise ValueError(f"the backbone must be an nn.Module or a function that makes one, not {backbone!r}")
     check_members(count)
-
-    @cache
-    def original() -> nn.Module:
-        with seeded("original"):
-            return backbone if isinstance(backbone, nn.Module) else backbone()
-
-    members, told = [], options.get("pretrained")
-    for index in range(count):
+    made = []
+    for index in range(max(count, 2)):  # it takes two to see what a function draws anew each time
         with seeded(options.get("seed", 0), "initialisation", index):
-            member = copied(backbone if isinstance(backbone, nn.Module) else backbone())
-            kept = may_be_trained(member) if told is None else told
-            _redraw(member, last_layer(member) if kept else "", original)
-        members.append(member.train())
-    return Drawn(members, kept)
+            made.append(_Made.by(backbone))
+    parameters = [parameter for one in made for parameter in one.network.parameters()]
+    shared = isinstance(backbone, nn.Module) or len(set(parameters)) < len(parameters)
+    members = [as_member(copied(one.network) if shared else one.network).train() for one in made[:count]]
+
+    repeated = _repeated(members[0], made[1].network)
+    trained = may_be_trained(members[0]) and (any(repeated) or not repeated)
+    pretrained = trained if (told := options.get("pretrained")) is None else told
+    drawn_anew = not all(repeated) and not made[0].is_as_divlib_builds_it()
+    if drawn_anew and (pretrained or not trained):
+        return Drawn(members, pretrained)
+    head = output_layer(members[0]) if pretrained else None
+    for member, one in zip(members, made, strict=False):
+        with _drawing_from(one.generator_after):
+            if head is not None:
+                _reset(member.get_submodule(head))
+            elif trained or is_ours(member):
+                _reset(member)
+            else:
+                _shuffle(member.parameters())
+    return Drawn(members, pretrained)
 
 
-def copied(network: nn.Module) -> nn.Module:
-    member = copy.deepcopy(network).cpu()
-    if getattr(member, "aux_logits", False):  # GoogLeNet and Inception would return a tuple in training
-        member.aux_logits = False  # type: ignore[assignment]
-    return member
+class _Made(NamedTuple):
+    """What a backbone gave, and the states of the global generator around that."""
+
+    generator_before: Tensor
+    network: nn.Module
+    generator_after: Tensor
+
+    @classmethod
+    def by(cls, backbone: Backbone) -> "_Made":
+        before = torch.get_rng_state()
+        network = backbone if isinstance(backbone, nn.Module) else backbone()
+        if not isinstance(network, nn.Module):
+            raise ValueError(f"the backbone's function must return an nn.Module, not a {type(network).__name__}")
+        return cls(before, network, torch.get_rng_state())
+
+    def is_as_divlib_builds_it(self) -> bool:
+        """Whether it is one of divlib's own networks, with no initialisation of the user's."""
+        if not is_ours(self.network):
+            return False
+        with _drawing_from(self.generator_before):
+            built = self.network.blueprint.build()  # type: ignore[union-attr, operator]
+        return all(map(torch.equal, built.parameters(), self.network.parameters()))
+
+
+@contextmanager
+def _drawing_from(state: Tensor) -> Iterator[None]:
+    with torch.random.fork_rng([]):
+        torch.set_rng_state(state)
+        yield
+
+
+def _repeated(network: nn.Module, other: nn.Module) -> list[bool]:
+    """For each parameter that looks drawn or learned, whether the other network has the same values."""
+    pairs = zip(network.parameters(), other.parameters(), strict=False)
+    return [torch.equal(ours, theirs.cpu()) for ours, theirs in pairs if _is_irregular(ours)]
+
+
+def _is_as_built(network: nn.Module, generator_state: Tensor) -> bool:
+    """Whether it is just what `divlib.backbone` makes from that state, with no initialisation of the user's."""
+    if not is_ours(network):
+        return False
+    with torch.random.fork_rng([]):
+        torch.set_rng_state(generator_state)
+        built = network.blueprint.build()  # type: ignore[union-attr, operator]
+    return all(_repeated(built, network))
+
+
+def as_member(network: nn.Module) -> nn.Module:
+    """The network, on the CPU and with one output."""
+    if any(map(is_lazy, network.parameters())):
+        raise ValueError(
+            "the network has lazy layers, whose sizes are not known yet: call it once, in eval mode, first"
+        )
+    if getattr(network, "aux_logits", False):  # GoogLeNet and Inception would return a tuple in training
+        network.aux_logits = False  # type: ignore[assignment]
+    return network.cpu()
 
 
 def check_members(count: int) -> None:
@@ -84,7 +146,7 @@ def _witnesses(layer: nn.Module) -> list[Tensor]:
 def _as_initialised(layer: nn.Module) -> bool:
     """Its bias is still zero, or its n weights fill PyTorch's initial range, ±1/√fan-in, and none lies outside it.
     Fresh weights fall 20/n short of the edge with probability e⁻²⁰; training moves the outermost ones at once."""
-    if not isinstance(layer, nn.Linear | nn.Conv2d) or is_lazy(layer.weight):
+    if not isinstance(layer, nn.Linear | nn.Conv2d):
         return False
     if layer.bias is not None and layer.bias.requires_grad and not layer.bias.any():
         return True
@@ -96,22 +158,45 @@ def batch_norms(network: nn.Module) -> list[_BatchNorm]:
     return [layer for layer in network.modules() if isinstance(layer, _BatchNorm)]
 
 
+def output_layer(network: nn.Module) -> str:
+    """The Linear or Conv2d that the network calls last, or where tracing cannot tell, its `last_layer`."""
+    if blueprint_of(network) is None:
+        with suppress(Exception):  # tracing runs the user's code, which may fail in any way
+            nodes = fx.Tracer().trace(copied(network).eval()).nodes
+            called = [node.target for node in nodes if node.op == "call_module"]
+            return [name for name in called if isinstance(network.get_submodule(name), nn.Linear | nn.Conv2d)][-1]
+    return last_layer(network)
+
+
 def last_layer(network: nn.Module) -> str:
+    """The Linear or Conv2d that the network defines last."""
     names = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     if not names:
         raise ValueError("the backbone has no Linear or Conv2d layer")
     return names[-1]
 
 
-def _redraw(network: nn.Module, part: str, original: Callable[[], nn.Module]) -> None:
-    """Reset the layers of `part`. A parameter that none of them resets, such as attention's projections or a position
-    embedding, has no known distribution: if it is still the `original` network's, its values are shuffled."""
-    parameters = dict(network.get_submodule(part).named_parameters(part))
-    before = {name: p.detach().clone() for name, p in parameters.items() if p.requires_grad and not is_lazy(p)}
-    for layer in network.get_submodule(part).modules():
+def _reset(network: nn.Module) -> None:
+    """PyTorch's initialisation. What no layer resets, such as a position embedding, is shuffled."""
+    before = {p: p.detach().clone() for p in network.parameters()}
+    for layer in network.modules():
         if callable(reset := getattr(layer, "reset_parameters", None)):
             reset()
-    for name, old in before.items():
-        missed = torch.equal(parameters[name], old) and old.unique().numel() > 1
-        if missed and torch.equal(old, original().get_parameter(name).cpu()):
-            parameters[name].detach().copy_(old.take(torch.randperm(old.numel())).view(old.shape))
+    _shuffle(parameter for parameter, old in before.items() if torch.equal(parameter, old))
+
+
+def _shuffle(parameters: Iterable[nn.Parameter]) -> None:
+    """Another draw from whatever distribution the filters and matrices came from. Frozen and regular ones stay."""
+    for parameter in parameters:
+        if parameter.requires_grad and _is_irregular(parameter):
+            values = parameter.detach()
+            values.copy_(values.take(torch.randperm(values.numel())).view(values.shape))
+
+
+def _is_irregular(parameter: Tensor) -> bool:
+    """Whether it is a filter or a matrix whose values mostly differ, unlike a constant or an identity."""
+    if parameter.ndim < 2:
+        return False
+    sample = parameter.detach().flatten()[:1024]
+    values = sample[sample != 0]
+    return len(values.unique()) > max(len(values) / 4, 1)

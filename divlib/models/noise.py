@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from divlib._names import check_name
-from divlib.models.ensemble import Ensemble, evaluating
+from divlib.models.ensemble import Ensemble
+from divlib.models.inference import evaluating
 from divlib.models.members import batch_norms
 
 NOISE_MODES = ("joint", "separate", "untracked", "frozen")

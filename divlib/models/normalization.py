@@ -57,11 +57,30 @@ def take_over(networks: Sequence[nn.Module], mean: Sequence[float] | None, std: 
 
 
 def expected(network: nn.Module) -> Statistics:
-    """What a timm or torchvision network for colour images wants done to them beforehand."""
-    first = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
-    if first is None or first.in_channels != 3:
-        return UNCHANGED
-    if type(network).__module__.startswith("torchvision."):
-        return IMAGENET
+    """What the network records. Failing that, a torchvision network for colour images gets ImageNet's statistics:
+    they are a choice for one that is yet to be trained, and would be a guess for any other. See `is_ambiguous`."""
+    if recorded := _recorded(network):
+        return recorded
+    return IMAGENET if type(network).__module__.startswith("torchvision.") and _channels(network) == 3 else UNCHANGED
+
+
+def is_ambiguous(network: nn.Module) -> bool:
+    """Whether nothing says what it takes, though it has parts of torchvision's or timm's models, which people train
+    both on normalised images and on plain ones."""
+    homes = {kind.__module__ for layer in network.modules() for kind in type(layer).__mro__}
+    borrowed = any(home.startswith(("torchvision.models.", "timm.models.")) for home in homes)
+    normalises = any(type(layer).__name__ == "Normalize" for layer in network.modules())
+    return borrowed and not normalises and not _recorded(network)
+
+
+def _recorded(network: nn.Module) -> Statistics | None:
+    """timm's record, unless the network was made for another number of channels than the record is for."""
     config = getattr(network, "pretrained_cfg", None) or {}
-    return config.get("mean", UNCHANGED[0]), config.get("std", UNCHANGED[1])
+    if "mean" in config and "std" in config and len(config["mean"]) in (1, _channels(network)):
+        return config["mean"], config["std"]
+    return None
+
+
+def _channels(network: nn.Module) -> int:
+    first = (layer.in_channels for layer in network.modules() if isinstance(layer, nn.Conv2d))
+    return getattr(network, "in_chans", None) or next(first, 3)

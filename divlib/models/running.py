@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 
 class _Setting(local):
@@ -29,13 +30,18 @@ def on_streams() -> Iterator[None]:
         _setting.streams = before
 
 
-def run_looped(members: Sequence[nn.Module], *inputs: Any) -> Tensor:
+def run_looped(members: Sequence[Callable[..., Tensor]], *inputs: Any) -> Tensor:
     if _setting.streams:
         return _run_on_streams(members, inputs)
     return torch.stack([member(*inputs) for member in members])
 
 
-def _run_on_streams(members: Sequence[nn.Module], inputs: tuple[Any, ...]) -> Tensor:
+def on_copies(member: nn.Module, *inputs: Any) -> Tensor:
+    """Call a member that may edit its inputs in place."""
+    return member(*tree_map_only(Tensor, torch.clone, inputs))
+
+
+def _run_on_streams(members: Sequence[Callable[..., Tensor]], inputs: tuple[Any, ...]) -> Tensor:
     """Autograd runs each backward kernel on the stream of its forward one, and joins the streams itself."""
     main = torch.cuda.current_stream()
     streams, logits = [_stream(main.device, index) for index in range(len(members))], []

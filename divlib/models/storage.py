@@ -18,7 +18,8 @@ from divlib._stored import checked
 from divlib.models import container
 from divlib.models.backbones import LARGEST, Blueprint
 from divlib.models.branched import DeepEnsemble
-from divlib.models.ensemble import Ensemble, evaluating, pop_all, taking
+from divlib.models.ensemble import Ensemble, pop_all
+from divlib.models.inference import evaluating, explaining_failure
 from divlib.models.kinds import ENSEMBLES
 from divlib.models.normalization import Normalize, normalizers
 
@@ -107,6 +108,7 @@ def _restore(header: Header, tensors: dict[str, Tensor], path: Path, model: Any 
     except (ValueError, TypeError, RuntimeError, OverflowError) as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(f"{path} is damaged, or holds another network: {reason}") from error
+    ensemble.train().eval()  # the mode that it was saved in, and nothing that a layer has cached in that mode
     container.fill(ensemble, tensors, path)
     ensemble.temperature, ensemble.calibration = header.temperature, calibration
     ensemble.classes, ensemble.shape = header.classes, header.shape or ensemble.shape
@@ -125,7 +127,9 @@ def _build(header: Header, tensors: dict[str, Tensor], network: Any) -> Ensemble
         blueprints = described if isinstance(described, list) else [described] if described else []
         networks = [_build_within(blueprint, tensors) for blueprint in blueprints]
         network = networks if isinstance(described, list) else networks[0]
-    return DeepEnsemble.from_members(network) if isinstance(network, Sequence) else kind(network, **header.arguments)
+    if isinstance(network, Sequence):
+        return DeepEnsemble.from_members(network, mean=header.arguments["mean"], std=header.arguments["std"])
+    return kind(network, **header.arguments)
 
 
 def _build_within(blueprint: Blueprint, tensors: dict[str, Tensor]) -> nn.Module:
@@ -156,7 +160,7 @@ def _rebuilds(model: Ensemble, header: Header, path: Path) -> bool:
         return False
     images = torch.rand(2, *model.shape or (3, 224, 224), generator=stream("probe")).to(next(model.parameters()))
     try:
-        with evaluating(model), taking(images):
+        with evaluating(model), explaining_failure(images):
             return torch.allclose(model(images), twin(images), rtol=1e-4, atol=1e-5, equal_nan=True)
     except ValueError:  # it takes images of another shape
         return str(model) == str(twin)

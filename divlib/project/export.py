@@ -1,6 +1,5 @@
 """A model as one file that runs without divlib."""
 
-import copy
 import json
 import logging
 import warnings
@@ -15,6 +14,7 @@ from torch.export import Dim, ExportedProgram
 from divlib._files import atomic
 from divlib._random import stream
 from divlib.models import Ensemble
+from divlib.models.copying import copied
 from divlib.project.outputs import check_replaceable
 from divlib.project.trained import Trained
 
@@ -24,7 +24,7 @@ USAGE = "divlib export: float32 images (batch, channels, height, width) in 0..1 
 class _Probabilities(nn.Module):
     def __init__(self, model: Ensemble) -> None:
         super().__init__()
-        model = copy.deepcopy(model).cpu().eval().requires_grad_(False)
+        model = copied(model).cpu().eval().requires_grad_(False)
         model.memory_format = torch.contiguous_format  # a choice of layout would tie the graph to one batch size
         self.network = model.folded().requires_grad_(False)
         self.combine, self.calibrated = model.combine, model.calibrated

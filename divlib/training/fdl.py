@@ -11,7 +11,7 @@ from torch.optim import SGD, Adadelta, Optimizer
 
 from divlib._random import stream
 from divlib.models import FDLEnsemble
-from divlib.models.ensemble import evaluating
+from divlib.models.inference import evaluating
 from divlib.regularizers import feature_difference
 from divlib.training.recipe import Recipe
 from divlib.training.routine import Routine, cross_entropy, set_rate, statistics, trainable
@@ -67,7 +67,7 @@ class FeatureDifference(Routine):
         needed = nullcontext if weight else torch.no_grad  # the control's gradients are zero
         if pair:  # phase 2: two members' losses are drawn together
             with self.autocast(), needed():
-                first, second = (cross_entropy(model.branches[i](model.prepare(images))[None], labels) for i in pair)
+                first, second = (cross_entropy(model.logits_of(i, images), labels) for i in pair)
             descend(self.similarity, weight * (first - second).square())
 
         with self.autocast(), needed():  # phase 3: the members' features are pushed apart

@@ -1,6 +1,5 @@
 """The training loop."""
 
-import copy
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +19,8 @@ from divlib.datasets.classes import names_after
 from divlib.datasets.sources import check_labels, whole
 from divlib.models import BatchEnsemble, Ensemble, FDLEnsemble
 from divlib.models.checks import Diverged, check_ensemble, check_trainable, count_classes, trains_on_one_image
-from divlib.models.ensemble import evaluating
+from divlib.models.copying import copied
+from divlib.models.inference import evaluating
 from divlib.training.batches import Batches
 from divlib.training.checkpoint import Checkpoint, Position
 from divlib.training.fdl import FeatureDifference
@@ -251,7 +251,7 @@ def _batching_wins(
 ) -> bool:
     seconds = {False: math.inf, True: math.inf}
     for batched in seconds:
-        twin = copy.deepcopy(model)
+        twin = copied(model)
         twin.batched = batched
         with suppress(RuntimeError), seeded("measure", device=images.device):  # not every layer can be batched
             seconds[batched] = Stepper(routine_for(twin), speed).seconds_per_step(images / 255, labels)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from divlib.models import Ensemble
-from divlib.models.ensemble import evaluating
+from divlib.models.copying import copied
 from divlib.training.recipe import Recipe
 
 
@@ -35,7 +35,6 @@ def out_of_memory(error: Exception) -> bool:
 
 def _kept_for_backward(model: Ensemble, shape: torch.Size) -> int:
     """The bytes that one more image adds. It is counted on the meta device, which computes and stores nothing."""
-    state = {name: tensor.to("meta") for name, tensor in (*model.named_parameters(), *model.named_buffers())}
 
     def kept(count: int) -> int:
         storages: dict[int, torch.UntypedStorage] = {}
@@ -43,11 +42,12 @@ def _kept_for_backward(model: Ensemble, shape: torch.Size) -> int:
         def keep(tensor: Tensor) -> None:
             storages[id(tensor.untyped_storage())] = tensor.untyped_storage()
 
-        with torch.enable_grad(), evaluating(model), torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
-            torch.func.functional_call(model, state, torch.empty(count, *shape, device="meta"))
+        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(keep, lambda x: x):
+            twin(torch.empty(count, *shape, device="meta"))
         return sum(storage.nbytes() for storage in storages.values())
 
     try:
+        twin = copied(model).eval().to("meta")
         return kept(2) - kept(1)
     except Exception:  # the user's network may need real values, and then goes unchecked
         return 0

@@ -17,7 +17,6 @@ import torch
 from torch import Tensor
 
 from divlib._names import check_name
-from divlib.models import kernels
 from divlib.models.running import on_streams
 from divlib.training.graphs import capture, on_capture_stream
 from divlib.training.routine import Routine
@@ -149,8 +148,7 @@ class Stepper:
         if self.graph and inputs[0].is_cuda:  # steps warm up on the very streams that they will be captured on
             with on_capture_stream(), on_streams() if self.streams and not self.routine.compiled else nullcontext():
                 return self.routine.update(phase, *inputs)
-        with nullcontext() if self.routine.compiled else kernels.substituted(self.routine.model):
-            return self.routine.update(phase, *inputs)
+        return self.routine.update(phase, *inputs)
 
     def seconds_per_step(self, images: Tensor, labels: Tensor, repeats: int = 5) -> float:
         """Times the last step of the routine. It trains the model, so give it a copy."""

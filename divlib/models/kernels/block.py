@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from divlib.models.kernels import compiler
 from divlib.models.kernels.convolution import Convolution, fits
 from divlib.models.kernels.normalisation import Norm, Settings, plain_norm
-from divlib.models.kernels.tensors import channels_last, differentiable_gradients, suited
+from divlib.models.kernels.tensors import channels_last, needs_plain_gradients, plain_gradients, suited
 
 
 def shortcut(x: Tensor, added: int) -> Tensor:
@@ -25,7 +25,7 @@ def shortcut(x: Tensor, added: int) -> Tensor:
 def residual(x: Tensor, added: int, layers: Sequence[Any]) -> Tensor | None:
     """The output of a block whose `layers` are conv1, bn1, conv2 and bn2; None if they must run one by one."""
     conv1, bn1, conv2, bn2 = layers
-    if not (suited(x) and len(x) > 1 and all(map(_unhooked, layers))):
+    if len(x) == 1:
         return None
     inputs, outputs = x.shape[1], x.shape[1] + added
     if not (
@@ -41,22 +41,17 @@ def residual(x: Tensor, added: int, layers: Sequence[Any]) -> Tensor | None:
     return _Block.apply(x, *weights, added, settings, kernels)
 
 
-def _unhooked(layer: nn.Module) -> bool:
-    return not (layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
-
-
-def _plain_convolution(layer: nn.Module, x: Tensor, channels: tuple[int, int], stride: int) -> bool:
+def _plain_convolution(layer: nn.Conv2d, x: Tensor, channels: tuple[int, int], stride: int) -> bool:
     return (
-        type(layer) is nn.Conv2d
-        and layer.bias is None
+        layer.bias is None
         and (len(layer.weight), layer.stride, layer.padding_mode) == (channels[0], (stride, stride), "zeros")
         and suited(x, layer.weight)
         and fits(layer.weight, channels[1], stride, layer.padding, layer.dilation, layer.groups)
     )
 
 
-def _settings(layer: nn.Module, channels: int) -> Settings | None:
-    if type(layer) is not nn.BatchNorm2d or not layer.training or layer.momentum is None:
+def _settings(layer: nn.BatchNorm2d, channels: int) -> Settings | None:
+    if not layer.training or layer.momentum is None:
         return None
     running = (layer.running_mean, layer.running_var) if layer.track_running_stats else (None, None)
     settings = Settings(*running, layer.momentum, layer.eps)
@@ -82,8 +77,8 @@ class _Block(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         *inputs, a, b, y, statistics1, statistics2 = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            return *differentiable_gradients(partial(_plain, ctx.added, ctx.settings), inputs, dy), None, None, None
+        if needs_plain_gradients(dy):
+            return *plain_gradients(partial(_plain, ctx.added, ctx.settings), inputs, dy), None, None, None
 
         x, filters1, weight1, bias1, filters2, weight2, bias2 = inputs
         dy, between, skipped = channels_last(dy), torch.empty_like(a), torch.empty_like(y)

@@ -25,8 +25,9 @@ def available() -> bool:
 
 
 def library_for(*channels: int) -> ctypes.CDLL | None:
-    """The build with the widest vectors that divide these numbers of channels."""
-    return next((library(lanes) for lanes in LANES if not any(count % lanes for count in channels)), None)
+    """The build with the widest vectors that divide these numbers of channels, if the kernels are `available`."""
+    fitting = [lanes for lanes in LANES if not any(count % lanes for count in channels)]
+    return library(fitting[0]) if fitting and available() else None
 
 
 @cache

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from divlib.models.kernels import compiler
 from divlib.models.kernels.normalisation import Norm
-from divlib.models.kernels.tensors import channels_last, differentiable_gradients, finished, suited
+from divlib.models.kernels.tensors import channels_last, finished, needs_plain_gradients, plain_gradients, suited
 
 WIDEST = 128  # beyond this, the filters outgrow the cache and PyTorch's kernel is often the faster
 
@@ -125,9 +125,9 @@ class _Convolution(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
         dbias = dy.sum((0, 2, 3)) if wanted[2] else None
-        if torch.is_grad_enabled():
+        if needs_plain_gradients(dy):
             plain = partial(torch.conv2d, stride=ctx.stride, padding=1)
-            return *differentiable_gradients(plain, (x, weight), dy), dbias, None, None
+            return *plain_gradients(plain, (x, weight), dy), dbias, None, None
         dx = torch.empty_like(x) if wanted[0] else None
         dweight = Convolution(ctx.kernels, x, weight, ctx.stride).backward(channels_last(dy), dx, wanted[1])
         return dx, dweight, dbias, None, None

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from divlib.models.kernels import compiler
-from divlib.models.kernels.tensors import channels_last, differentiable_gradients, finished, suited
+from divlib.models.kernels.tensors import channels_last, finished, needs_plain_gradients, plain_gradients, suited
 
 _ARRAYS = "x shortcut dy dshortcut y weight bias running_mean running_var statistics gradients sums"
 
@@ -80,7 +80,7 @@ def batch_norm(
 
 
 def plain_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
-    """PyTorch's own, on the batch's statistics, for a second derivative."""
+    """PyTorch's own, on the batch's statistics."""
     return torch.batch_norm(x, weight, bias, None, None, True, 0, eps, False)
 
 
@@ -106,16 +106,18 @@ class _Normalisation(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight, bias, statistics, y), dy, unused = ctx.saved_tensors, channels_last(dy), (None,) * 3
-        if torch.is_grad_enabled():
+        x, weight, bias, statistics, y = ctx.saved_tensors
+        unused = (None,) * 3
+        if needs_plain_gradients(dy):
             dy = dy if y is None else dy * (y > 0)
             dshortcut = dy if ctx.needs_input_grad[3] else None
             return (
-                *differentiable_gradients(partial(plain_norm, eps=ctx.eps), (x, weight, bias), dy),
+                *plain_gradients(partial(plain_norm, eps=ctx.eps), (x, weight, bias), dy),
                 dshortcut,
                 *unused,
             )
 
+        dy = channels_last(dy)
         dx, dshortcut = torch.empty_like(x), torch.empty_like(x) if ctx.needs_input_grad[3] else None
         y = y if ctx.added else None
         norm = Norm(x, ctx.relu, weight=weight, bias=bias, statistics=statistics, dy=dy, y=y, dshortcut=dshortcut)

@@ -3,18 +3,39 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.overrides import has_torch_function
 
 
 def suited(images: Tensor, *others: Tensor | None) -> bool:
-    """Channels-last images, and everything float32 on the CPU."""
+    """Channels-last images, everything float32 on the CPU, and nothing that `intercepts` the operation."""
     tensors = [images, *(tensor for tensor in others if tensor is not None)]
     return (
-        all(tensor.is_cpu and tensor.dtype == torch.float32 and tensor.numel() for tensor in tensors)
+        not intercepts(*tensors)
+        and all(tensor.is_cpu and tensor.dtype == torch.float32 and tensor.numel() for tensor in tensors)
         and images.ndim == 4
         and images.is_contiguous(memory_format=torch.channels_last)
-        and not torch.is_autocast_enabled("cpu")
     )
+
+
+def intercepts(*tensors: Tensor) -> bool:
+    """Whether anything traces, transforms or overrides operations on these tensors. It would not see C code."""
+    return (
+        torch.compiler.is_compiling()
+        or not all(type(tensor) in (Tensor, nn.Parameter) and torch._C._has_storage(tensor) for tensor in tensors)
+        or has_torch_function(tensors)
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch.jit.is_tracing()
+        or torch.is_autocast_enabled("cpu")
+    )
+
+
+def needs_plain_gradients(dy: Tensor) -> bool:
+    """In a backward pass: whether a second derivative will be taken, or something `intercepts` this one."""
+    return torch.is_grad_enabled() or intercepts(dy)
 
 
 def channels_last(images: Tensor) -> Tensor:
@@ -26,10 +47,11 @@ def finished(y: Tensor, shortcut: Tensor | None, relu: bool) -> Tensor:
     return y.relu_() if relu else y
 
 
-def differentiable_gradients(
-    plain: Callable[..., Tensor], inputs: Sequence[Tensor], dy: Tensor
-) -> tuple[Tensor | None, ...]:
-    """PyTorch's own gradients of `plain`, for a caller who will take a second derivative."""
-    inputs = [tensor.view_as(tensor) for tensor in inputs]  # one input may have been computed from another
-    found = iter(torch.autograd.grad(plain(*inputs), [x for x in inputs if x.requires_grad], dy, create_graph=True))
+def plain_gradients(plain: Callable[..., Tensor], inputs: Sequence[Tensor], dy: Tensor) -> tuple[Tensor | None, ...]:
+    """PyTorch's own gradients of `plain`."""
+    with torch.enable_grad():
+        inputs = [tensor.view_as(tensor) for tensor in inputs]  # one input may have been computed from another
+        y = plain(*inputs)
+    wanted = [tensor for tensor in inputs if tensor.requires_grad]
+    found = iter(torch.autograd.grad(y, wanted, dy, create_graph=torch.is_grad_enabled()) if wanted else ())
     return tuple(next(found) if tensor.requires_grad else None for tensor in inputs)

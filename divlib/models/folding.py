@@ -1,0 +1,82 @@
+"""divlib's own networks, with each batch norm folded into its convolution. No other network is ever folded."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from divlib.models.kernels.block import shortcut
+from divlib.models.layers import BatchNorm2d, Conv2d, GlobalPool, hooked
+from divlib.models.normalization import Normalize
+from divlib.models.resnet import Block
+
+_OURS = {Block, Conv2d, BatchNorm2d, GlobalPool, Normalize}
+_PYTORCHS = {nn.Module, nn.ModuleList, nn.Sequential, nn.GroupNorm, nn.ReLU, nn.MaxPool2d, nn.Flatten, nn.Linear}
+_KNOWN = _OURS | _PYTORCHS
+
+
+def is_plain(layer: nn.Module) -> bool:
+    """Whether it is of a class that divlib builds with, and has no hook."""
+    return (type(layer) in _KNOWN or isinstance(layer, fx.GraphModule)) and not hooked(layer)
+
+
+@torch.no_grad()
+def fold(network: nn.Module, replaced: Mapping[nn.Module, nn.Module] = {}) -> nn.Module:
+    """A twin in eval mode, for a network whose layers are all plain once some have been `replaced`."""
+    if network in replaced:
+        return replaced[network]
+    twin = _twin(network)
+    twin._modules.update({name: fold(layer, replaced) for name, layer in network.named_children()})
+    pairs = [pair for pair in _neighbours(network) if _fold_pair(twin, *pair)]
+    return _FoldedBlock(twin) if isinstance(twin, Block) and len(pairs) == 2 else twin
+
+
+def with_weights(layer: nn.Module, weight: Tensor, bias: Tensor | None) -> nn.Module:
+    """A twin of a convolution or a linear layer that has these weights."""
+    twin = _twin(layer)
+    twin._parameters.update(weight=nn.Parameter(weight), bias=None if bias is None else nn.Parameter(bias))
+    return twin
+
+
+def _twin(layer: nn.Module) -> nn.Module:
+    """A copy in eval mode that shares its tensors and its children. `copy.copy` would compile a graph again."""
+    twin = object.__new__(type(layer))
+    twin.__dict__ = {name: x.copy() if isinstance(x, dict) else x for name, x in vars(layer).items()}
+    twin.__dict__["training"] = False
+    return twin
+
+
+def _neighbours(network: nn.Module) -> list[tuple[str, str]]:
+    """The names of the layers of which the second is the only reader of the first."""
+    if isinstance(network, Block):
+        return [("conv1", "bn1"), ("conv2", "bn2")]
+    if isinstance(network, fx.GraphModule):
+        calls = [node for node in network.graph.nodes if node.op == "call_module"]
+        return [(first.target, second.target) for first, second in pairwise(calls) if list(first.users) == [second]]
+    return list(pairwise(network._modules)) if isinstance(network, nn.Sequential) else []
+
+
+def _fold_pair(network: nn.Module, first: str, second: str) -> bool:
+    """Fold them if they are a convolution and a batch norm with running statistics, and say whether they were."""
+    conv, norm = network.get_submodule(first), network.get_submodule(second)
+    if not (isinstance(conv, Conv2d) and isinstance(norm, BatchNorm2d)):
+        return False
+    if norm.running_mean is None or norm.running_var is None:
+        return False
+    statistics = norm.running_mean, norm.running_var, norm.eps
+    conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics, norm.weight, norm.bias)
+    network.set_submodule(second, nn.Identity())
+    return True
+
+
+class _FoldedBlock(nn.Module):
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        self.added = block.added
+        self.conv1 = block.conv1
+        self.conv2 = block.conv2
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.conv2(self.conv1(x, relu=True), shortcut=shortcut(x, self.added), relu=True)

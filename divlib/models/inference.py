@@ -1,0 +1,90 @@
+"""The one way from images to the members' logits, which `predict_proba`, scoring and the command line all take."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from divlib.models.running import run_looped
+
+if TYPE_CHECKING:
+    from divlib.models.ensemble import Ensemble
+
+PIXELS_AT_ONCE = 2**17
+PIXELS_AT_ONCE_ON_A_GPU = 2**21
+
+
+class Inference:
+    """An ensemble made ready to predict. Make one for each job: it does not follow later changes to the weights."""
+
+    def __init__(self, model: "Ensemble") -> None:
+        self.model = model
+        self.network = model.folded()
+
+    def batches(self, images: Tensor, white: int = 255) -> Iterator[Tensor]:
+        """The logits (members, batch, classes), on the CPU, for one batch after another of images in 0..`white`."""
+        device = self.model.device
+        pixels = PIXELS_AT_ONCE_ON_A_GPU if device.type == "cuda" else PIXELS_AT_ONCE
+        for batch in images.split(max(pixels // math.prod(images.shape[2:]), 4)):
+            yield self._logits(batch.to(device).float() / white)
+
+    @torch.no_grad()
+    def _logits(self, images: Tensor) -> Tensor:
+        with evaluating(self.model) if self.network is self.model else nullcontext():
+            return self.network(images).cpu()
+
+
+class Folded(nn.Module):
+    """An ensemble's members as folded networks, on a trunk that runs once."""
+
+    def __init__(
+        self, prepare: Callable[[Tensor], Tensor], trunk: nn.Module | None, branches: Iterable[nn.Module]
+    ) -> None:
+        super().__init__()
+        self.prepare = prepare
+        self.trunk = trunk
+        self.branches = nn.ModuleList(branches)
+
+    def forward(self, images: Tensor) -> Tensor:
+        inputs = self.prepare(images)
+        shared = (inputs,) if self.trunk is None else self.trunk(inputs)
+        return as_logits(run_looped(list(self.branches), *shared), images.size(0))
+
+
+def as_logits(outputs: Tensor, images: int) -> Tensor:
+    """The members' outputs as (members, images, classes). An axis that a network has squeezed out is put back, and
+    one logit z becomes (0, z), whose softmax is (1 − sigmoid(z), sigmoid(z))."""
+    if outputs.ndim < 3:
+        outputs = outputs.reshape(len(outputs), images, -1)
+    return nn.functional.pad(outputs, (1, 0)) if outputs.shape[-1] == 1 else outputs
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Call `eval()`, and afterwards give each layer its own mode back through its `train()`."""
+    modes = [(layer, layer.training) for _, layer in model.named_modules(remove_duplicate=False)]
+    model.eval()
+    try:
+        yield
+    finally:
+        for layer, mode in modes:  # parents come first, and set their children's modes too
+            if layer.training != mode:
+                layer.train(mode)
+
+
+@contextmanager
+def explaining_failure(images: Tensor) -> Iterator[None]:
+    """Say in one line how a network fails on these images."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, AssertionError, TypeError, AttributeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(
+            f"the network did not return one tensor of logits for images of shape {tuple(images.shape[1:])}: "
+            f"{type(error).__name__}: {reason}"
+        ) from error
