@@ -111,6 +111,8 @@ def test_a_split_is_found_under_any_heading(table, heading, columns):
         ("path,label,a,b", [FILES, LABELS, SPLITS, SPLITS[::-1]], "'a', 'b' could each be the split"),
         ("path,label,mode", [FILES, LABELS, ["tset", *SPLITS[1:]]], "line 2 has the split 'tset'"),
         ("path,label,held", [FILES, LABELS, [""] * 18 + SPLITS[18:]], "line 2 has no split under 'held'"),
+        ("path,label,part", [FILES, LABELS, ["learn"] * 18 + SPLITS[18:]], "the split 'learn' under 'part'"),
+        ("path,label,part", [FILES, LABELS, SPLITS[:18] + ["prueba"] * 6], "line 20 has the split 'prueba'"),
         ("path,a,b,c", [FILES, *MARKS[:2], [1] * 24], "line 2 marks 'a', 'c'"),
         ("path,a,b", [FILES, *MARKS[:2]], "line 4 marks no class"),
         ("path,kind,a,b", [FILES, LABELS, [0, 1] * 12, [1, 0] * 12], "'kind' or the columns 'a', 'b' could be"),
@@ -133,6 +135,12 @@ def test_a_missing_value_is_no_group_and_no_class_of_an_array(table, tmp_path):
     with pytest.raises(ValueError, match="'nan', which marks a missing value"):
         load_dataset(tmp_path / "a.npz")
     assert len(load_split(table("path,label", FILES, ["NA"] * 24), ["EU", "NA"], (1, 4, 4))) == 24
+
+
+def test_the_only_other_column_is_the_label_whatever_it_holds(table):
+    assert load_dataset(table("path,arm", FILES, ["test", "control"] * 12)).classes == ("control", "test")
+    with pytest.warns(UserWarning, match="count as two classes"):
+        load_dataset(table("path,arm", FILES, ["1", "1.0", "none"] * 8))
 
 
 def test_a_flag_that_may_mean_validation_is_pointed_out(table):

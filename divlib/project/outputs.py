@@ -11,7 +11,7 @@ from divlib._files import atomic
 
 def check_replaceable(file: Path, is_ours: Callable[[Path], bool], kind: str) -> None:
     if file.exists() and not (file.is_file() and (not file.stat().st_size or is_ours(file))):
-        raise ValueError(f"{file} holds something other than {kind}: choose another name, or delete it")
+        raise ValueError(f"{file} holds something other than {kind}, or more: choose another name, or delete it")
 
 
 def is_stdout(file: Path | None) -> bool:

@@ -1,7 +1,8 @@
 """Which column of a table holds what. Where several could, none is picked."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PureWindowsPath
@@ -46,6 +47,10 @@ class Column:
         if any(self.values) and {value.lower() for value in self.values} <= _YES | _NO:
             return {line for line, cell in self.cells.items() if cell.lower() in _YES}
         return None
+
+    def count_splits(self) -> Counter[str]:
+        named = {value: split for value in self.values if (split := split_named(value))}
+        return Counter(named[cell] for cell in self.cells.values() if cell in named)
 
     def restates(self, other: "Column") -> bool:
         """Whether the two sort the rows alike, as a class's number and its name do."""
@@ -93,7 +98,7 @@ def assign_roles(columns: list[Column], group: str | None, legacy: bool) -> dict
         roles["label"] = labels[0] if legacy else _only(_rivals(labels, columns), "label", Column.restates)
     splits = [one for one in splits if one in columns]
     lacks_label = "label" not in roles and len([one for one in unused() if one not in splits[:1]]) > 1
-    if lacks_label or not legacy:
+    if lacks_label or ("label" in roles and not legacy):
         splits = _splits(unused(), splits, lacks_label)
     if splits:
         roles["split"] = splits[0]
@@ -128,13 +133,9 @@ def _rivals(labels: list[Column], columns: list[Column]) -> list[Column]:
 
 def _only(candidates: list[Column], role: str, agree: Callable[[Column, Column], bool]) -> Column:
     if not all(agree(candidates[0], other) for other in candidates[1:]):
-        raise _undecided(candidates, role)
+        names = some([one.name for one in candidates])
+        raise ValueError(f"the columns {names} could each be the {role}; head one {role!r}, and rename the rest")
     return candidates[0]
-
-
-def _undecided(candidates: Iterable[Column], role: str) -> ValueError:
-    names = some([one.name for one in candidates])
-    return ValueError(f"the columns {names} could each be the {role}; head one {role!r}, and rename or remove the rest")
 
 
 def _remaining(unused: list[Column], has_split: bool) -> Column:
@@ -159,42 +160,46 @@ def _one_for_each_class(unused: list[Column], labels: list[Column]) -> list[Colu
 
 
 def _from_marks(marks: list[Column], others: list[Column]) -> Column:
+    names, labels = some([one.name for one in marks]), {}
+    for line in marks[0].cells:
+        if len(marked := [one.name for one in marks if line in (one.marked or ())]) != 1:
+            raise ValueError(
+                f"line {line} marks {some(marked) or 'no class'} among the 0/1 columns {names}; "
+                "each image needs exactly one 1 there, or else a column headed 'label'"
+            )
+        labels[line] = marked[0]
     for other in others:
         repeats = 1 < len(other.values) <= len(other.cells) / 2
         if repeats and all(other.values) and not is_like_a_group(other) and not _as_splits(other):
-            names = some([one.name for one in marks])
             raise ValueError(f"{other.name!r} or the columns {names} could be the label; head it 'label', or remove it")
-    labels = {}
-    for line in marks[0].cells:
-        if len(marked := [one.name for one in marks if line in (one.marked or ())]) != 1:
-            raise ValueError(f"line {line} marks {some(marked) or 'no class'}, but each image needs exactly one class")
-        labels[line] = marked[0]
     return Column("", labels)
 
 
 def _splits(unused: list[Column], headed: list[Column], lacks_label: bool) -> list[Column]:
-    """A column that is headed as the split and holds splits comes before one that only holds them."""
+    """The best first: a column that is headed as the split and holds splits, then one that only holds them."""
     fitting = [one for one in headed if any(map(split_named, one.values))]
-    found = [splits for one in fitting or unused if (splits := _as_splits(one))]
-    if found:
+    if found := [splits for one in fitting or unused if (splits := _as_splits(one))]:
         return [_only(found, "split", _same_splits)]
     for one in unused:
         if one.marked and _flagged_split(one) == "validation":
             warn(f"the column {one.name!r} is not used; if it marks validation images, give a column headed 'split'")
     uniform = [one for one in unused if lacks_label and all(map(split_named, one.values))]
-    return fitting or headed or uniform[-1:]
+    return fitting or headed or uniform[-1:] or list(filter(_is_half_understood, unused))
 
 
 def _as_splits(column: Column) -> Column | None:
-    """The column, if it mostly names splits and tells some rows from others; or what a flag such as is_test says."""
+    """The column, if most of its cells name splits, and not all the same; or what a flag such as is_test says."""
     if column.marked and (flagged := _flagged_split(column)) in ("train", "test"):
         other = "test" if flagged == "train" else "train"
         return Column(column.name, {line: flagged if line in column.marked else other for line in column.cells})
-    named = {value: split for value in column.values if (split := split_named(value))}
-    filled = [cell for cell in column.cells.values() if cell]
-    kinds = set(named.values())
-    tells_apart = len(kinds) > 1 or (kinds == {"test"} and 1 < len(filled) < len(column.cells))
-    return column if tells_apart and sum(cell in named for cell in filled) > len(filled) / 2 else None
+    counts = column.count_splits()
+    return column if len(counts) > 1 and counts.total() > len(column.cells) / 2 else None
+
+
+def _is_half_understood(column: Column) -> bool:
+    """As "test" is beside "learn" or blanks. Taken for the split, it is refused by line and not passed over."""
+    counts = column.count_splits()
+    return 1 < len(column.values) <= 3 and (counts["test"] > 1 or counts["train"] > len(column.cells) / 2)
 
 
 def _flagged_split(column: Column) -> str | None:

@@ -82,7 +82,7 @@ def _check_filled(roles: dict[str, Column], request: Request) -> None:
             marks = set(filter(is_missing, column.values)) - set(request.classes)
         for line, cell in column.cells.items():
             if not cell:
-                raise ValueError(f"line {line} has no {role}" + (f" under {column.name!r}" if column.name else ""))
+                raise ValueError(f"line {line} has no {role}{_under(column)}")
             if cell in marks:
                 raise ValueError(
                     f"line {line} has no {role}: {cell!r} marks a missing value; fill it in or remove the row, "
@@ -93,11 +93,18 @@ def _check_filled(roles: dict[str, Column], request: Request) -> None:
 def _read_row(line: int, roles: dict[str, Column], locator: Locator, by_folder: bool) -> LabelledFile:
     values = {role: column.cells[line] for role, column in roles.items()}
     if not (split := split_named(values.get("split", "train"))):
-        raise ValueError(f"line {line} has the split {values['split']!r}, which is not train, validation or test")
+        where = _under(roles["split"])
+        raise ValueError(
+            f"line {line} has the split {values['split']!r}{where}, which is not train, validation or test"
+        )
     if not (file := locator.find(values["path"])):
         raise ValueError(f"line {line} names {values['path']!r}, which is no file (paths start from {locator.folder})")
     group = values.get("group", str(file.parent.resolve()) if by_folder else "")
     return LabelledFile(file, class_name(values["label"]), split, class_name(group))
+
+
+def _under(column: Column) -> str:
+    return f" under {column.name!r}" if column.name else ""
 
 
 def _folders(files: list[LabelledFile]) -> dict[str, list[str]]:

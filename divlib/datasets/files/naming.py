@@ -61,6 +61,6 @@ def find_classes(source: Path, labels: Sequence[str], splits: Sequence[str]) -> 
         warn(f"{source} has no training image of {some(untrained)}")
     spellings: dict[str, str] = {}
     for name in classes:
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+        if (other := spellings.setdefault(group_name(name), name)) != name:
             warn(f"{source} has both {other!r} and {name!r}, which count as two classes")
     return tuple(classes)
