@@ -50,7 +50,8 @@ class RankOne(nn.Module):
         if x.size(0) % len(self.r):  # this is no batch, but something like a table of positions
             y = self.layer(x)
             return y if self.bias is None else y + self._rows(self.bias.view(-1, self.s.size(1))[:1], y)
-        if isinstance(self.layer, nn.Conv2d) and not self.batched and not hooked(self.layer):
+        in_one_call = self.batched or hooked(self.layer) or torch.compiler.is_exporting()
+        if isinstance(self.layer, nn.Conv2d) and not in_one_call:
             # Scaling the small weights is cheaper on a CPU than scaling the large activations.
             parts = x.chunk(len(self.r))
             return torch.cat([self.layer._conv_forward(part, *self.weights(i)) for i, part in enumerate(parts)])

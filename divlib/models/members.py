@@ -5,13 +5,14 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeAlias, TypedDict
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from torch.nn.parameter import is_lazy
 
 from divlib._random import seeded
 from divlib.models.backbones import blueprint_of, is_ours
 from divlib.models.copying import copied
+from divlib.models.surgery import weighted_layers_in_order
 
 Backbone: TypeAlias = nn.Module | Callable[[], nn.Module]
 
@@ -50,8 +51,9 @@ def draw_members(backbone: Backbone, count: int, options: Options) -> Drawn:
     if drawn_anew and (pretrained or not trained):
         return Drawn(members, pretrained)
     head = output_layer(members[0]) if pretrained else None
+    seeds_itself = torch.equal(made[0].generator_after, made[1].generator_after)
     for member, one in zip(members, made, strict=False):
-        with _drawing_from(one.generator_after):
+        with _drawing_from(one.generator_before if seeds_itself else one.generator_after):
             if head is not None:
                 _reset(member.get_submodule(head))
             elif trained or is_ours(member):
@@ -159,12 +161,10 @@ def batch_norms(network: nn.Module) -> list[_BatchNorm]:
 
 
 def output_layer(network: nn.Module) -> str:
-    """The Linear or Conv2d that the network calls last, or where tracing cannot tell, its `last_layer`."""
+    """The Linear or Conv2d that the network uses last, or where tracing cannot tell, its `last_layer`."""
     if blueprint_of(network) is None:
         with suppress(Exception):  # tracing runs the user's code, which may fail in any way
-            nodes = fx.Tracer().trace(copied(network).eval()).nodes
-            called = [node.target for node in nodes if node.op == "call_module"]
-            return [name for name in called if isinstance(network.get_submodule(name), nn.Linear | nn.Conv2d)][-1]
+            return weighted_layers_in_order(copied(network).eval())[-1]
     return last_layer(network)
 
 

@@ -1,4 +1,6 @@
-"""Cutting a network in two, with torch.fx."""
+"""Cutting a network in two, and finding the order of its layers, with torch.fx."""
+
+from collections.abc import Callable
 
 import torch
 from torch import fx, nn
@@ -38,20 +40,31 @@ def split(network: nn.Module, layer: str) -> tuple[nn.Module, nn.Module]:
     return fx.GraphModule(network, trunk), fx.GraphModule(network, branch)
 
 
-class _Tracer(fx.Tracer):
-    """Looks only inside the modules that hold the cut, so the rest may be any Python."""
+def weighted_layers_in_order(network: nn.Module) -> list[str]:
+    """The name of a Linear or Conv2d each time that the network calls one or reads its weight."""
+    weighted = {name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
+    nodes = _Tracer(lambda name: any(inner.startswith(f"{name}.") for inner in weighted)).trace(network).nodes
+    used = [node.target.removesuffix(".weight") for node in nodes if node.op in ("call_module", "get_attr")]
+    return [name for name in used if name in weighted]
 
-    def __init__(self, layer: str) -> None:
+
+class _Tracer(fx.Tracer):
+    """Looks only inside the modules that it `opens`, so the rest may be any Python."""
+
+    def __init__(self, opens: Callable[[str], bool]) -> None:
         super().__init__()
-        self.layer = layer
+        self.opens = opens
 
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return not self.layer.startswith(f"{name}.")
+        return not self.opens(name)
 
 
 def _trace(network: nn.Module, layer: str) -> list[fx.Node]:
+    def holds_the_cut(name: str) -> bool:
+        return layer.startswith(f"{name}.")
+
     try:
-        in_eval, in_training = (_Tracer(layer).trace(network.train(mode)) for mode in (False, True))
+        in_eval, in_training = (_Tracer(holds_the_cut).trace(network.train(mode)) for mode in (False, True))
     except Exception as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(f"cannot split before {layer!r}: torch.fx cannot trace the network ({reason})") from error
