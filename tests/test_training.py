@@ -228,7 +228,7 @@ def test_refuses(members, changes, message, train):
 def test_refuses_data_that_does_not_fit_the_network(train):
     with pytest.raises(ValueError, match="only 10 outputs"):
         fit(TreeNet(small(), 2), (train.images, train.labels + 1))
-    with pytest.raises(ValueError, match="cannot take images"):
+    with pytest.raises(ValueError, match=r"images of shape \(3, 8, 8\)"):
         fit(TreeNet(small(), 2), (train.images.repeat(1, 3, 1, 1), train.labels))
 
 

@@ -65,6 +65,7 @@ def fit(
         measure: called with the number of each finished epoch, while the model is in eval mode. The numbers that it
             returns join that epoch's row of the curve.
     """
+    check_ensemble(model)
     recipe, speed = (recipe or Recipe()).imported(), (speed or Speed()).resolved()
     device = torch.device(str(speed.device))
     batches = Batches(train, recipe.batch_size, recipe.seed, device, recipe.balance, model.classes)
@@ -196,7 +197,6 @@ def _clocks() -> tuple[float, float]:
 
 def _check(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int:
     """Move the model to the images, refuse what cannot work, and return the number of classes."""
-    check_ensemble(model)
     check_memory(model, recipe, images, bool(speed.bf16))
     check_trainable(model, images)
     classes = count_classes(model, images)
