@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from divlib.study.records.tidy import load_records
     from divlib.training import Recipe, Speed, fit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # Each module is imported when one of its names is first used, so that the command line can answer without PyTorch.
 _EXPORTS = {
     "datasets": ("load_dataset",),

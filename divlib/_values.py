@@ -17,7 +17,7 @@ _WANTED = {bool: "true or false", int: "a whole number", float: "a number", str:
 
 def coerce(name: str, value: Any, kind: Any) -> Any:
     """`value` as a `kind`, or a ValueError that names `name`. Handles unions, literals, lists and dicts."""
-    if type(value) is kind and kind in (bool, int, str):
+    if (type(value) is kind and kind in (bool, int)) or (kind is str and isinstance(value, str)):
         return value
     origin, options = get_origin(kind), get_args(kind)
     if origin is Literal:

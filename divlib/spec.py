@@ -10,14 +10,16 @@ from typing import Any, Literal, get_type_hints
 
 from torch import Tensor, nn
 
-from divlib import _own
+from divlib import _frozen, _own
 from divlib._names import check_name
 from divlib._random import stream
 from divlib._values import coerce
 from divlib.datasets import BUILTIN, Dataset, load_dataset, load_unlabelled
 from divlib.models import ENSEMBLES, Ensemble, backbone
 from divlib.models.backbones import check_backbone
+from divlib.models.members import check_members
 from divlib.regularizers import REGULARIZERS
+from divlib.training.memory import check_copies
 from divlib.training.recipe import FDL_FIELDS, NOISE_FIELDS, RECIPE_TYPES, Recipe, check_range, imported
 from divlib.training.step import check_feasible
 
@@ -26,7 +28,7 @@ PROTOCOL = 1  # rises when a fix changes what a spec computes, which gives every
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
-    """The defaults never change, since ids depend on them. A new field defaults to the old behaviour.
+    """Everything about a run. Its `id` hashes what it means, and does not depend on the defaults.
 
     Attributes:
         dataset: a built-in name, or a path.
@@ -60,6 +62,7 @@ class Spec:
     def __post_init__(self) -> None:
         for name, value in typed({name: getattr(self, name) for name in SPEC_TYPES}).items():
             object.__setattr__(self, name, value)
+        object.__setattr__(self, "recipe", self.recipe.for_members(self.members))
         if self.corruptions == "official" and not (
             self.dataset in BUILTIN and BUILTIN[self.dataset].official_corruptions
         ):
@@ -78,6 +81,11 @@ class Spec:
         recipe = Recipe(**{name: value for name, value in fields.items() if name in RECIPE_TYPES})
         return cls(**{name: value for name, value in fields.items() if name in SPEC_TYPES}, recipe=recipe)
 
+    @classmethod
+    def stored(cls, fields: dict[str, Any]) -> "Spec":
+        """The spec of a file, which lacks the fields that were added after it was written."""
+        return cls.of(**_frozen.FIELDS | fields)
+
     def fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SPEC_TYPES} | asdict(self.recipe)
 
@@ -85,14 +93,14 @@ class Spec:
         return Spec.of(**self.fields() | changes)
 
     def meaning(self) -> dict[str, Any]:
-        """The fields that bear on the result and are not at their default."""
+        """The fields that bear on the result and differ from the frozen table."""
         fields = self.fields()
         if self.architecture == "tree" and self.split == 0:
             fields["architecture"] = "deep"
         if (self.recipe.regularizer, self.recipe.lambda_sd) == ("sd", 0) and self.recipe.noise_source != "adversarial":
             return self.replace(regularizer="noise_only").meaning()
         unused = self._unused(fields["architecture"])
-        kept = {name: value for name, value in fields.items() if name not in unused and value != _DEFAULTS[name]}
+        kept = {name: value for name, value in fields.items() if name not in unused and value != _frozen.FIELDS[name]}
         return kept | {"protocol": self.protocol}
 
     @cached_property
@@ -103,7 +111,6 @@ class Spec:
         """What the user's own regularizer reads is not known without importing it, so it may use the noise."""
         terms = [REGULARIZERS[term] for term in self.recipe.terms if term in REGULARIZERS]
         own, sized = len(terms) < len(self.recipe.terms), "/" not in self.backbone and not _own.is_own(self.backbone)
-        read = {name for term in terms for name in (term.weight_field, *term.options.values())}
         conditions: dict[tuple[str, ...], bool] = {
             ("subset",): self.dataset in BUILTIN,
             ("size",): self.dataset not in BUILTIN,
@@ -116,17 +123,20 @@ class Spec:
             FDL_FIELDS[FDL_FIELDS.index("fdl_weight") :]: self.members > 1,
             NOISE_FIELDS: own or any(term.on == "noise" for term in terms),
             ("lambda_own",): own,
-            **{(name,): name in read for name in _TERM_FIELDS},
         }
-        return {name for names, used in conditions.items() if not used for name in names}
+        return self.recipe.unread() | {name for names, used in conditions.items() if not used for name in names}
 
     def build(self, classes: int, shape: tuple[int, ...]) -> Ensemble:
         """The untrained ensemble, for images of `shape`."""
 
         def network() -> nn.Module:
-            if (own := self.own_network(classes, shape)) is not None:
-                return own
-            return backbone(self.backbone, classes, shape=shape, width=self.width, stride=self.stride, norm=self.norm)
+            made = self.own_network(classes, shape)
+            if made is None:
+                made = backbone(
+                    self.backbone, classes, shape=shape, width=self.width, stride=self.stride, norm=self.norm
+                )
+            check_copies(made, 1 if self.architecture == "batch" else self.members)
+            return made
 
         layers = ["pool"] if self.backbone in ("convnet", "mnistnet") else None
         pretrained = None if _own.is_own(self.backbone) else self.backbone.startswith("timm/")
@@ -176,7 +186,11 @@ def named(settings: dict[str, Any]) -> dict[str, Any]:
 
     Pass only what the user has given in this call, never what a file holds.
     """
-    found = {"regularizer": imported(str(settings["regularizer"]))} if "regularizer" in settings else {}
+    found = (
+        {"regularizer": imported(coerce("regularizer", settings["regularizer"], str))}
+        if "regularizer" in settings
+        else {}
+    )
     if _own.is_own(str(settings.get("backbone"))):
         found["backbone"] = _own.label(settings["backbone"])
     return settings | found
@@ -188,7 +202,6 @@ def load_images(source: str | Path, backbone: str, **options: Any) -> Dataset:
     return load_dataset(source, **options)
 
 
-_TERM_FIELDS = {name for one in REGULARIZERS.values() for name in (one.weight_field, *one.options.values()) if name}
 SPEC_TYPES = {name: kind for name, kind in get_type_hints(Spec).items() if name != "recipe"}
 
 
@@ -202,6 +215,8 @@ def typed(fields: dict[str, Any]) -> dict[str, Any]:
         check_name("field", name, kinds)
         checked[name] = value = coerce(name, value, kinds[name])
         check_range(name, value)
+        if name == "members":
+            check_members(value)
         if name == "architecture":
             check_name(name, value, ENSEMBLES)
         if name == "backbone" and not _own.is_own(value):
@@ -209,6 +224,3 @@ def typed(fields: dict[str, Any]) -> dict[str, Any]:
         if name == "split" and isinstance(value, int) and value > 4:
             raise ValueError(f"split must be a level from 0 to 4 or a layer's name, not {value}")
     return checked
-
-
-_DEFAULTS = Spec().fields()

@@ -105,7 +105,7 @@ def test_a_run_of_format_2_keeps_its_rows_and_its_split(cli, digits):
         assert "already holds" in cli("train", "table.csv", "--out", "run", *QUICK)
         now = json.loads(cli("evaluate", "run", "--data", "table.csv", "--no-shift", "--json", "-"))
     assert now["classes"] == before["classes"] and now["nll"] == pytest.approx(before["nll"], abs=1e-4)
-    assert json.loads(Path("run/run.json").read_text())["format"] == 2
+    assert json.loads(Path("run/run.json").read_text())["legacy"]
     assert "near copies of train images" in Path("run/report.html").read_text(encoding="utf-8")
     with pytest.raises(ValueError, match="'label', 'category' could each be the label"):
         cli("train", "table.csv", "--out", "new", *QUICK)

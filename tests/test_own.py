@@ -1,6 +1,8 @@
 """A researcher's own regularizer and network, and one suite that every regularizer and ensemble must pass."""
 
+import copy
 import json
+import pickle
 import sys
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import pytest
 import torch
 
 import divlib
-from divlib import Recipe, Speed, _own
+from divlib import Recipe, Speed
 from divlib.book.chapter import Chapter
 from divlib.book.style import LOOKS, look
 from divlib.models import ENSEMBLES
@@ -17,6 +19,7 @@ from divlib.spec import Spec
 from divlib.study.papers.selection import Selection
 from divlib.study.records import Record
 from divlib.training.recipe import declaration
+from divlib.training.step import objective
 
 CPU = Speed(device="cpu")
 MINE = """
@@ -64,7 +67,7 @@ def write(tmp_path, monkeypatch):
     def write(text=MINE):
         Path("mine.py").write_text(text)
         sys.modules.pop("mine", None)
-        monkeypatch.setattr(_own, "_named", {})
+        sys.modules.pop("helper", None)
 
     write()
     yield write
@@ -124,7 +127,72 @@ def test_the_id_follows_the_source_and_the_weight(write):
 
     edits = [("weight=2", "weight=20"), ("POWER = 2", "POWER = 1.5"), (".sum(-1)", ".mean(-1)"), (".mean()", ".sum()")]
     ids = {run_id(MINE), run_id(MINE, lambda_own=3), *(run_id(MINE.replace(*edit)) for edit in edits)}
-    assert len(ids) == 6 and run_id(MINE + "\ndef unrelated(): ...\n") == run_id(MINE)
+    assert len(ids) == 6 and run_id(MINE) in ids
+
+
+@pytest.mark.parametrize("constant", ["[@@]", "{0: @@}", "torch.tensor([@@])"])
+@pytest.mark.parametrize("place", ["mine", "helper"])
+def test_the_label_follows_any_edit_of_the_file_and_of_the_files_that_it_imports(constant, place, write):
+    def label(value):
+        line = f"import torch\nK = {constant.replace('@@', value)}\n"
+        Path("helper.py").write_text(line if place == "helper" else "")
+        write(MINE.replace("pow(POWER)", "pow(K[0])") + (line if place == "mine" else "from helper import K"))
+        return Recipe(regularizer="mine:spread").imported().regularizer
+
+    assert label("2") == label("2") != label("3")
+
+
+def test_the_label_follows_relative_imports_and_not_the_folders_place(write, monkeypatch):
+    def label(folder, power):
+        Path(folder, "pack").mkdir(parents=True)
+        Path(folder, "pack/__init__.py").write_text("")
+        Path(folder, "pack/terms.py").write_text(MINE + "def later():\n    from . import values")
+        Path(folder, "pack/values.py").write_text(f"POWER = {power}")
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(Path(folder).resolve())
+            found = Recipe(regularizer="pack.terms:spread").imported().regularizer
+        del sys.modules["pack"], sys.modules["pack.terms"]
+        return found
+
+    assert label("a", 2) == label("b", 2) != label("c", 3)
+
+
+def test_a_file_that_was_edited_after_its_import_is_refused(write):
+    Recipe(regularizer="mine:spread").imported()
+    Path("mine.py").write_text(MINE + "POWER = 3")
+    with pytest.raises(ValueError, match="changed since Python imported it"):
+        Recipe(regularizer="mine:spread").imported()
+
+
+def scaled_spread(options):
+    @define(on="images", weight=1)
+    def spread(logits):
+        return options["scale"] * logits.softmax(-1).var(0).sum(-1).mean()
+
+    return spread
+
+
+def test_the_users_term_compiles_without_a_graph_break():
+    torch.compiler.reset()
+    model, images = divlib.DeepEnsemble(divlib.backbone("convnet", 10, shape=(1, 8, 8)), 2), torch.rand(4, 1, 8, 8)
+    for scale in (1, 3):
+        arguments = (model, Recipe(regularizer=scaled_spread({"scale": scale})), "both", images, torch.arange(4))
+        expected = objective(*arguments)
+        torch.testing.assert_close(torch.compile(objective, backend="eager", fullgraph=True)(*arguments), expected)
+
+
+def test_recipes_from_one_factory_keep_their_functions_and_their_checkpoints(digits, tmp_path):
+    def term(recipe, **options):
+        return divlib.fit(divlib.TreeNet(network(), 2), digits.train[:8], recipe, speed=CPU, **options).regularizer[0]
+
+    once, thrice = (Recipe(epochs=1, regularizer=scaled_spread({"scale": scale})) for scale in (1, 3))
+    expected = term(once, checkpoint=tmp_path / "checkpoint")
+    for same in (thrice, copy.deepcopy(thrice), Spec(recipe=thrice).replace(members=2).recipe):
+        assert term(same) == pytest.approx(3 * expected, rel=1e-5)
+    assert term(Recipe(regularizer=scaled_spread({"scale": 1}), epochs=1), checkpoint=tmp_path / "checkpoint") > 0
+    with pytest.raises(ValueError, match="regularizer differs"):
+        term(thrice, checkpoint=tmp_path / "checkpoint")
+    assert type(pickle.loads(pickle.dumps(thrice)).regularizer) is str
 
 
 def test_workers_run_it_and_the_book_gives_it_a_row_a_colour_and_a_paired_effect(write, cli):

@@ -121,8 +121,9 @@ def test_groups_stay_in_one_split_and_belong_to_the_run(cli, digits):
     assert len(divlib.load("run").calibration["labels"]) == len(groups[1]) < len(data.validation)
     assert "their groups" in cli("evaluate", "run", "--no-shift")
     assert "Accuracy after each epoch" in Path("run/report.html").read_text(encoding="utf-8")
-    with pytest.raises(ValueError, match=r"holds a different run \(--group folder\)"):
-        cli("train", "images", "--out", "run", "--balance", *QUICK)
+    with pytest.warns(UserWarning, match="keeps its own balance=True:"):
+        assert "already holds" in cli("train", "images", "--out", "run", *QUICK)
+    assert Project.open(Path("run")) == project
 
 
 def deep_files(digits):
@@ -142,6 +143,20 @@ def test_the_pixel_range_goes_with_the_run_and_with_its_model(cli, digits):
     for source in ("run", shutil.copy("run/model.safetensors", "alone.safetensors")):
         dark, twin = rows(cli("predict", source, "dark.png", "twin.png", "--probabilities"))
         assert dark | {"path": ""} == twin | {"path": ""}
+
+
+def test_a_model_saved_from_python_reads_files_in_their_range(cli, digits):
+    deep_files(digits)
+    data = divlib.load_dataset("deep")
+    model = divlib.DeepEnsemble(divlib.backbone("convnet", 3, shape=data.shape), 1)
+    divlib.fit(model, data.train, divlib.Recipe(epochs=2, lr=0.05))
+    Image.fromarray(np.asarray(Image.open("deep/0/0.png")) // 32).save("dark.png")
+    expected = model.predict_proba(read_image("dark.png", data.shape, {"integers": 4095})[None]).max().item()
+    divlib.save(model, "knows.safetensors")
+    model.reading = {}
+    divlib.save(model, "forgot.safetensors")
+    for arguments in (("knows.safetensors", "dark.png"), ("forgot.safetensors", "dark.png", "deep/0")):
+        assert float(rows(cli("predict", *arguments))[0]["confidence"]) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:1 of 24 test images are identical")
@@ -165,6 +180,8 @@ def test_a_released_run_keeps_its_split_and_its_pixels(state, cli, digits):
         (lambda run: run["seen"].update(classes=["a", "b", "c"]), "differ in classes"),
         (lambda run: run["seen"].update(shape=[1, 9, 9]), "differ in image size"),
         (lambda run: run["seen"].update(train="0"), "differ in training"),
+        (lambda run: run["spec"].update(lr=0.5), "differ in training"),
+        (lambda run: run["spec"].update(balance=True), "differ in training"),
         (lambda run: run["spec"].update(members=3), "differ in ensemble"),
         (lambda run: run["spec"].update(backbone="resnet14"), "differ in backbone"),
         (lambda run: run["spec"].update(members=-1), "run.json is damaged"),
@@ -192,6 +209,12 @@ def test_your_own_network_is_imported_only_when_named(cli, made, digits, monkeyp
             cli(*command)
     assert "shipped_network" not in sys.modules
     assert "balanced accuracy" in cli("evaluate", "own", "--no-shift", *own)
+    Path("shipped_network.py").write_text(OWN.replace("ReLU", "Sigmoid"))
+    del sys.modules["shipped_network"]
+    with pytest.raises(ValueError, match="holds another network"):
+        cli("predict", "own", made / "new", *own)
+    Path("shipped_network.py").write_text(OWN + "# only a comment")
+    del sys.modules["shipped_network"]
 
     model = divlib.DeepEnsemble.from_members(divlib.load("own", network).branches)
     divlib.save(divlib.calibrate(model, digits.test[digits.test.labels < 3]), "saved.safetensors")
@@ -224,9 +247,16 @@ def test_an_exported_program_predicts_as_the_release_did(name, cli, digits):
         assert program(digits.test.images[:count] / 255).numpy() == pytest.approx(expected, abs=1e-4)
 
 
+def assert_no_paths(file):
+    content = Path(file).read_bytes()
+    folders = [Path(divlib.__file__).parent, Path(torch.__file__).parent, Path.cwd()]
+    assert [folder for folder in folders if bytes(folder) in content] == []
+
+
 def test_an_exported_program_needs_no_divlib_and_replaces_only_its_kind(cli, run):
     cli("export", run, "model.pt2")
     cli("export", run, "model.pt2")
+    assert_no_paths("model.pt2")
     code = "import sys, torch; sys.modules['divlib'] = None\n"
     code += "torch.export.load('model.pt2').module()(torch.rand(7, 1, 8, 8))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
@@ -240,6 +270,7 @@ def test_onnxruntime_gives_the_calibrated_probabilities_for_any_batch(cli, run, 
     runtime = pytest.importorskip("onnxruntime")
     pytest.importorskip("onnxscript")
     cli("export", run, "model.onnx")
+    assert_no_paths("model.onnx")
     session, model = runtime.InferenceSession(Path("model.onnx").read_bytes()), divlib.load(run)
     facts = session.get_modelmeta().custom_metadata_map
     assert json.loads(facts["classes"]) == list(CLASSES) and session.get_inputs()[0].shape == ["batch", 1, 8, 8]

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from divlib import _frozen
 from divlib.spec import SPEC_TYPES, Spec
 from divlib.study.papers.experiments import EXPERIMENTS
 from divlib.study.papers.profiles import PROFILES
@@ -93,6 +94,21 @@ def test_adp_is_weighed_against_the_summed_loss():
     assert [weight(Row(method)) for method in ("adp", "sd+adp", "ortho_id_ood", "adp_chi2", "adp_swapped")] == [0.2] * 5
     assert weight(Row("adp", members=2)) == 0.5 and weight(Row("adp"), lambda_adp=3) == 3
     assert weight(Row("adp_averaged")) == weight(Row("adp"), loss="sum") == 1
+
+
+def test_the_frozen_table_has_every_field_and_gives_what_a_file_lacks():
+    assert _frozen.FIELDS.keys() == Spec().fields().keys()
+    assert Spec.stored({"regularizer": "adp"}).recipe.lambda_adp == 1
+    assert Spec.of(regularizer="adp", members=4).recipe.lambda_adp == 0.25
+    assert Spec.stored({"regularizer": "adp"}).id != Spec.of(regularizer="adp").id
+
+
+def test_too_many_members_are_refused_before_they_are_built(monkeypatch):
+    with pytest.raises(ValueError, match="at most 1,024"):
+        Spec.of(members=100_000)
+    monkeypatch.setattr("divlib.training.memory._capacity", lambda device: 2**29)
+    with pytest.raises(ValueError, match=r"weights of 1,000 members need 1\.0 GiB"):
+        Spec.of(members=1000).build(10, (3, 32, 32))
 
 
 def test_the_paper_profile_is_the_published_protocol():

@@ -13,11 +13,13 @@ from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
+from torch.utils.data import TensorDataset
 
 import divlib
 from divlib import DeepEnsemble, TreeNet
 from divlib._files import atomic
-from divlib.models import ENSEMBLES
+from divlib.models import ENSEMBLES, storage
+from divlib.training.checkpoint import lighten
 
 STORED = Path(__file__).parent / "stored/format-1"
 IMAGES = torch.rand(6, 1, 8, 8, generator=torch.Generator().manual_seed(0))
@@ -68,8 +70,7 @@ def test_a_format_1_model_with_its_own_mean_still_normalises_twice(tmp_path):
     expected = divlib.load(STORED / "tree.safetensors")(IMAGES - 0.25)
     divlib.save(divlib.load(path), again := tmp_path / "again.safetensors")
     assert all(torch.equal(divlib.load(file)(IMAGES), expected) for file in (path, again))
-    divlib.save(TreeNet(small(), 2, mean=[0.25]), path)
-    assert (header_of(again)["format"], header_of(path)["format"]) == (1, 2)
+    assert header_of(again)["format"] == storage.FORMAT
 
 
 @pytest.mark.parametrize("wrapped", [False, True])
@@ -173,9 +174,65 @@ def test_a_checkpoint_with_any_header_resumes_or_is_refused_by_name(checkpoint, 
 )
 def test_a_checkpoint_with_a_wrong_optimiser_state_is_refused(checkpoint, change, tmp_path):
     tensors = {key: value for key, value in (load_file(checkpoint) | change).items() if value is not None}
-    save_file(tensors, path := tmp_path / "checkpoint", {"divlib": json.dumps(header_of(checkpoint))})
+    save_file(
+        tensors, path := tmp_path / "checkpoint", {"divlib": json.dumps(header_of(checkpoint) | {"checksum": None})}
+    )
     with pytest.raises(ValueError, match="checkpoint is damaged"):
         resume(path)
+
+
+@pytest.fixture(scope="module")
+def saved(digits, tmp_path_factory):
+    model = divlib.calibrate(TreeNet(small(), 2), digits.test[:40])
+    divlib.save(model, path := tmp_path_factory.mktemp("saved") / "model")
+    return path
+
+
+@given(st.booleans(), st.floats(0, 1, exclude_max=True), st.integers(0, 7))
+def test_any_changed_bit_of_a_tensor_is_noticed(saved, checkpoint, is_model, share, bit):
+    source, read = (saved, divlib.load) if is_model else (checkpoint, resume)
+    content = bytearray(source.read_bytes())
+    start = 8 + int.from_bytes(content[:8], "little")
+    content[start + int(share * (len(content) - start))] ^= 1 << bit
+    (path := source.with_name("flipped")).write_bytes(content)
+    with pytest.raises(ValueError, match=r"flipped is damaged.*checksum"):
+        read(path)
+
+
+def test_halved_and_light_copies_open_and_have_their_own_checksums(saved, checkpoint, tmp_path):
+    storage.halve(saved, half := tmp_path / "half")
+    lighten(checkpoint, light := tmp_path / "light")
+    ours, theirs = divlib.load(half), divlib.load(saved)
+    torch.testing.assert_close(ours.predict_proba(IMAGES), theirs.predict_proba(IMAGES), atol=1e-2, rtol=0)
+    torch.testing.assert_close(ours.calibration, theirs.calibration)
+    assert resume(light).equals(resume(checkpoint))
+    assert len({header_of(path)["checksum"] for path in (saved, half, checkpoint, light)}) == 4
+
+
+@pytest.mark.parametrize("wrap", [lambda pair: pair, lambda pair: TensorDataset(*pair)])
+def test_a_model_keeps_the_range_of_the_arrays_that_it_has_seen(wrap, tmp_path):
+    images = wrap(((IMAGES * 4000).int(), torch.arange(6)))
+    trained, calibrated = TreeNet(small(), 2), TreeNet(small(), 2)
+    divlib.fit(trained, images, divlib.Recipe(epochs=1))
+    divlib.calibrate(calibrated, images)
+    for model in (trained, calibrated):
+        divlib.save(model, tmp_path / "model")
+        assert divlib.load(tmp_path / "model").reading == {"integers": 4095}
+
+
+def test_a_model_takes_only_a_network_that_computes_the_same(tmp_path):
+    def network(activation):
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 8), activation, nn.Linear(8, 6))
+
+    divlib.fit(model := DeepEnsemble(network(nn.ReLU()), 2), (IMAGES, range(6)), divlib.Recipe(epochs=1))
+    divlib.save(model, path := tmp_path / "model")
+    assert torch.equal(divlib.load(path, network(nn.Threshold(0, 0)))(IMAGES), model.cpu()(IMAGES))
+    other = DeepEnsemble(network(nn.GELU()), 2, seed=1)
+    before = other.member_weights()
+    for wrong in (network(nn.GELU()), other):
+        with pytest.raises(ValueError, match="holds another network"):
+            divlib.load(path, wrong)
+    assert torch.equal(other.member_weights(), before)
 
 
 def test_a_full_disk_names_the_file_and_keeps_the_old_one(tmp_path):

@@ -183,6 +183,58 @@ def test_a_checkpoint_of_another_run_is_refused_and_kept(train, tmp_path):
     assert path.read_bytes() == before
 
 
+class Written(nn.Module):
+    def __init__(self, activation, dropout=0.1):
+        super().__init__()
+        self.activation = activation
+        self.first = nn.Linear(64, 16)
+        self.dropout = nn.Dropout(dropout)
+        self.last = nn.Linear(16, 10)
+
+    def forward(self, x):
+        return self.last(self.dropout(self.activation(self.first(x.flatten(1)))))
+
+
+def test_a_checkpoint_knows_its_network_by_what_it_computes(train, tmp_path):
+    options = {"checkpoint": tmp_path / "checkpoint", "speed": CPU}
+    expected = fit(DeepEnsemble(Written(nn.ReLU()), 2), train, QUICK, **options)
+    assert fit(DeepEnsemble(Written(lambda x: (x + x.abs()) / 2), 2), train, QUICK, **options).equals(expected)
+    for other in (Written(nn.Sigmoid()), Written(F.gelu), Written(F.leaky_relu), Written(F.relu, dropout=0.5)):
+        model = DeepEnsemble(other, 2)
+        before = copy.deepcopy(model)
+        with pytest.raises(ValueError, match=r"another network|dropout differs"):
+            fit(model, train, QUICK, **options)
+        assert_same_weights(model, before)
+
+
+def test_a_network_that_is_always_random_resumes(train, tmp_path):
+    def run():
+        network = Written(lambda x: x * UNSEEDABLE())
+        return fit(DeepEnsemble(network, 2), train, QUICK, checkpoint=tmp_path / "checkpoint", speed=CPU)
+
+    assert run().equals(run())
+
+
+def test_a_checkpoint_gives_what_the_recipe_leaves_unsaid_and_says_so(train, tmp_path):
+    def run(**fields):
+        return fit(TreeNet(small(), 2), train, Recipe(**fields), checkpoint=tmp_path / "checkpoint", speed=CPU)
+
+    expected = run(epochs=2, lr=0.02, regularizer="adp")
+    with pytest.warns(UserWarning, match=r"goes on with its own lr=0\.02:"):
+        assert run(epochs=2, regularizer="adp").equals(expected)
+    with pytest.raises(ValueError, match="lr differs"):
+        run(epochs=2, regularizer="adp", lr=Recipe().lr)
+
+
+@pytest.mark.parametrize(("loss", "weight"), [("mean", 0.25), ("sum", 1)])
+def test_adps_weight_is_for_a_summed_loss(loss, weight, train):
+    def term(**fields):
+        recipe = Recipe(epochs=1, regularizer="adp", loss=loss, **fields)
+        return fit(TreeNet(small(), 4), train, recipe, speed=CPU).regularizer[0]
+
+    assert term() == pytest.approx(weight * term(lambda_adp=1))
+
+
 def test_arrays_and_datasets_train_alike(train):
     class Pictures(torch.utils.data.Dataset):
         def __len__(self):

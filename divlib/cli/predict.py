@@ -70,7 +70,7 @@ def predict(
     with text_output(file, table.may_replace, "predictions") as stream, progress_bars(shown=to_file) as bars:
         task = bars.add_task("predicting", total=None)
         stream.write(table.header())
-        for names, batch in read_in_batches(paths, trained.read, report):
+        for names, batch in read_in_batches(paths, trained.reader(images), report):
             stream.write(table.rows(names, predictions(predictor, batch, rules)))
             stream.flush()
             bars.update(task, description=f"{(written := written + len(names)):,} images")

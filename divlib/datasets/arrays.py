@@ -20,20 +20,26 @@ def as_images(images: Any, reading: Reading | None = None) -> Tensor:
     It may be (N, C, H, W), (N, H, W, C) or (N, H, W), with 1 or 3 channels, and hold integers in 0..255, values of up
     to 16 bits, booleans, or floats in 0..1 or 0..255. Where `reading` gives no range, the largest value decides.
     """
+    return _converted(images, reading)[0]
+
+
+def _converted(images: Any, reading: Reading | None) -> tuple[Tensor, Reading]:
+    """The images, and the reading that they were given."""
     check_reading(reading)
     if isinstance(images, Tensor) and images.dtype == torch.uint8 and _is_channels_first(images.shape) and len(images):
-        return images
+        return images, reading or {}
     given = as_array(images, "images")
     array = channels_first(given)
     if array.dtype == np.uint8 and not _is_channels_last(given.shape) and min(array.strides) >= 0:
-        return as_tensor(array)
+        return as_tensor(array), reading or {}
     peaks = peaks_of(array)
-    white = white_for(peaks, settle([peaks], reading))
+    reading = settle([peaks], reading)
+    white = white_for(peaks, reading)
 
     def converted() -> Iterator[Tensor]:
         return (torch.from_numpy(to_uint8(piece, white)) for piece in _pieces(array))
 
-    return collect(converted(), array.shape, lambda: content_key(converted()))
+    return collect(converted(), array.shape, lambda: content_key(converted())), reading
 
 
 def as_split(images: Any, labels: Any, reading: Reading | None = None) -> Split:
@@ -41,14 +47,15 @@ def as_split(images: Any, labels: Any, reading: Reading | None = None) -> Split:
 
     Pass a data set's `reading` to give these images its range, and not one that their own largest value decides.
     """
-    pixels, numbers = as_images(images, reading), as_array(labels, "labels")
+    pixels, reading = _converted(images, reading)
+    numbers = as_array(labels, "labels")
     if numbers.shape not in {(len(pixels),), (len(pixels), 1)}:
         raise ValueError(f"{len(pixels):,} images need one label each, but the labels have shape {numbers.shape}")
     if numbers.dtype.kind not in "iu":
         raise ValueError(f"labels must be integers from 0 up, not {numbers.dtype} such as {numbers.ravel()[0]}")
     if numbers.min() < 0:
         raise ValueError(f"labels must be integers from 0 up, but one is negative: {numbers.min()}")
-    return Split(pixels, torch.from_numpy(numbers.ravel().astype(np.int64)))
+    return Split(pixels, torch.from_numpy(numbers.ravel().astype(np.int64)), reading=reading)
 
 
 def as_array(values: Any, what: str) -> np.ndarray:

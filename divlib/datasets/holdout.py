@@ -122,4 +122,5 @@ def take(split: Split, indices: Tensor, key: str = "") -> Split:
         (len(indices), *split.images.shape[1:]),
         lambda: key or content_key(split.images[piece] for piece in pieces),
     )
-    return Split(images, split.labels[indices], None if split.groups is None else split.groups[indices], split.classes)
+    groups = None if split.groups is None else split.groups[indices]
+    return Split(images, split.labels[indices], groups, split.classes, split.reading)

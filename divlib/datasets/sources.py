@@ -30,7 +30,8 @@ def _gathered(source: Any) -> Split:
         return source
     reading = reading_of(source)
     parts = [as_split(*as_pair(batch), reading) for batch in _loader(source)]
-    return Split(torch.cat([part.images for part in parts]), torch.cat([part.labels for part in parts]))
+    images = torch.cat([part.images for part in parts])
+    return Split(images, torch.cat([part.labels for part in parts]), reading=reading)
 
 
 def reading_of(source: Any) -> Reading:
@@ -39,7 +40,7 @@ def reading_of(source: Any) -> Reading:
     That takes up to one pass over a source that does not hold bytes, and leaves random generators as they were.
     """
     if isinstance(source, Split):
-        return {}
+        return source.reading
     loader = _loader(source)
     owners = (loader, loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", None))
     generators = (getattr(owner, "generator", None) for owner in owners)
@@ -78,7 +79,7 @@ def accepted(source: Any, batch_size: int) -> Any:
     if isinstance(source, Dataset):
         raise ValueError("pass one split of the data set: data.train or data.test")
     if isinstance(source, Split):
-        source = (source.images, source.labels)
+        return as_split(source.images, source.labels, source.reading)
     if isinstance(source, tuple | list) and len(source) == 2:
         return as_split(*source)
     if not isinstance(source, data.Dataset | data.DataLoader):

@@ -1,7 +1,7 @@
 """Labelled images, and what identifies them whatever order they are stored in."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,19 +17,21 @@ class Split:
 
     `groups`, if any, is int64 of shape (N,), and equal for images of one patient, object or the like.
     `classes`, if any, are the labels' names, by which they are matched to a model's classes.
+    `reading` says which stored value became white.
     """
 
     images: Tensor
     labels: Tensor
     groups: Tensor | None = None
     classes: tuple[str, ...] = ()
+    reading: Reading = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: slice | Tensor) -> "Split":
         groups = None if self.groups is None else self.groups[index]
-        return Split(self.images[index], self.labels[index], groups, self.classes)
+        return replace(self, images=self.images[index], labels=self.labels[index], groups=groups)
 
 
 @dataclass(frozen=True, eq=False)

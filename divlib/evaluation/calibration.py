@@ -81,6 +81,7 @@ def calibrate(model: Ensemble, validation: Any) -> Ensemble:
     model.temperature = 1.0 if perfect else metrics.fit_temperature(probs, labels)
     model.shape = tuple(split.images.shape[1:])
     model.classes = names_after(validation, model.classes, count) or tuple(map(str, range(count)))
+    model.reading = model.reading or split.reading
     gather_evidence(model, replace(split, groups=validation.groups) if isinstance(validation, Split) else split)
     return model
 

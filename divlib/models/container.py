@@ -1,10 +1,13 @@
-"""Tensors in one safetensors file, whose metadata holds a JSON header. Nothing is pickled."""
+"""Tensors in one safetensors file, whose metadata holds a JSON header with their checksum. Nothing is pickled."""
 
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor
@@ -21,19 +24,45 @@ def write(path: Path, tensors: Mapping[str, Tensor], header: dict[str, Any]) -> 
         raise ValueError(f"{path} is a folder: give a file name, such as {path / 'model.safetensors'}")
     plain = {key: value.detach().cpu().contiguous().clone() for key, value in tensors.items()}
     with atomic(path) as scratch:
-        scratch.write_bytes(serialise(plain, {"divlib": json.dumps(header)}))
+        scratch.write_bytes(serialise(plain, {"divlib": json.dumps(header | {"checksum": _checksum(plain)})}))
 
 
 def read(path: Path, schema: type[T], kind: str, newest: int) -> tuple[dict[str, Tensor], T]:
-    """The tensors, and the header as `checked` gives it."""
+    """The tensors, and the header as `checked` gives it. The files of divlib 0.1.0 have no checksum."""
+    with _opened(path, kind) as (file, text):
+        header = checked(text, schema, path, kind, newest)
+        tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+    expected = json.loads(text).get("checksum")
+    if expected is not None and expected != _checksum(tensors):
+        raise ValueError(f"{path} is damaged: its tensors do not match their checksum")
+    return tensors, header
+
+
+def read_header(path: Path, schema: type[T], kind: str, newest: int) -> T:
+    with _opened(path, kind) as (_, text):
+        return checked(text, schema, path, kind, newest)
+
+
+@contextmanager
+def _opened(path: Path, kind: str) -> Iterator[tuple[Any, str]]:
+    """The open file, and the text of its header."""
     if not path.is_file():
         raise ValueError(f"there is no {kind} at {path}")
     try:
         with safe_open(path, "pt") as file:
-            header = checked((file.metadata() or {}).get("divlib", "{}"), schema, path, kind, newest)
-            return {key: file.get_tensor(key).clone() for key in file.keys()}, header  # noqa: SIM118
+            yield file, (file.metadata() or {}).get("divlib", "{}")
     except SafetensorError as error:
         raise ValueError(f"{path} is truncated or damaged, or is not a divlib {kind} ({error})") from error
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    """The SHA-256 of each tensor's name and bytes, in the order of the names."""
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        if tensors[name].numel():
+            digest.update(tensors[name].flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def halved(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

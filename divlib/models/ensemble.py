@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -36,6 +36,7 @@ class Ensemble(nn.Module, ABC):
         calibration: named tensors that were fitted to the trained model, such as thresholds. Like the temperature,
             they are kept by `save` and `state_dict`, and cleared by `fit`.
         classes: the class names, if known.
+        reading: which value was white in the 16-bit or float images that it was trained or calibrated on.
         shape: the images' (C, H, W), if known: from `fit`, or else from `divlib.backbone`.
     """
 
@@ -50,6 +51,7 @@ class Ensemble(nn.Module, ABC):
         self.temperature = None
         self.calibration: dict[str, Tensor] = {}
         self.classes: tuple[str, ...] | None = None
+        self.reading: dict[str, int] | Literal["released"] = {}
         self.batched = False  # run the members in one go, not in turn: the same result, sometimes faster on a GPU
 
         networks, self.pretrained = drawn

@@ -14,6 +14,7 @@ from divlib.models.backbones import blueprint_of, is_ours
 from divlib.models.copying import copied
 from divlib.models.surgery import weighted_layers_in_order
 
+MOST_MEMBERS = 1024  # a number above it is a mistake
 Backbone: TypeAlias = nn.Module | Callable[[], nn.Module]
 
 
@@ -122,8 +123,8 @@ def as_member(network: nn.Module) -> nn.Module:
 
 
 def check_members(count: int) -> None:
-    if not isinstance(count, int) or count < 1:
-        raise ValueError(f"members must be a whole number of at least 1, not {count!r}")
+    if not isinstance(count, int) or not 1 <= count <= MOST_MEMBERS:
+        raise ValueError(f"members must be a whole number of at least 1 and at most {MOST_MEMBERS:,}, not {count!r}")
 
 
 def may_be_trained(network: nn.Module) -> bool:

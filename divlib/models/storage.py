@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from threading import get_ident
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
@@ -15,15 +16,16 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from divlib._names import check_name
 from divlib._random import seeded, stream
 from divlib._stored import checked
-from divlib.models import container
+from divlib.models import container, probe
 from divlib.models.backbones import LARGEST, Blueprint
 from divlib.models.branched import DeepEnsemble
+from divlib.models.copying import copied
 from divlib.models.ensemble import Ensemble, pop_all
 from divlib.models.inference import evaluating, explaining_failure
 from divlib.models.kinds import ENSEMBLES
 from divlib.models.normalization import Normalize, normalizers
 
-FORMAT = 2
+FORMAT = 3
 KINDS: dict[str, Any] = {kind.cls.__name__: kind.cls for kind in ENSEMBLES.values()}
 Side = Annotated[int, msgspec.Meta(ge=1, le=LARGEST)]
 
@@ -49,6 +51,7 @@ class Header(msgspec.Struct):
     classes: tuple[Any, ...] | None
     shape: tuple[Side, Side, Side] | None = None
     replaces_normalization: bool = False
+    reading: dict[str, int] | Literal["released"] = {}
 
     def __post_init__(self) -> None:
         check_name("ensemble", self.ensemble, KINDS)
@@ -56,13 +59,13 @@ class Header(msgspec.Struct):
 
 
 def save(model: Ensemble, path: str | Path) -> None:
-    """Write an ensemble, with its temperature, calibration, class names and shape, to one file: whole, or absent."""
+    """Write an ensemble, with its temperature, calibration, classes, shape and `reading`, to one file, or nothing."""
     if type(model).__name__ not in KINDS:
         raise ValueError(f"save takes one of {', '.join(KINDS)}, not a {type(model).__name__}")
     path, blueprints = Path(path), msgspec.to_builtins(model.blueprints)
     (mean, std), replaced = model.normalize.statistics, any(layer.replaced for layer in normalizers(model))
     header = {
-        "format": 2 if replaced or model.calibration or not model.alike else 1,  # the oldest that holds the model
+        "format": FORMAT,
         "kind": "model",
         "ensemble": type(model).__name__,
         "arguments": {"members": model.members, "mean": mean, "std": std, **model.structure},
@@ -71,6 +74,7 @@ def save(model: Ensemble, path: str | Path) -> None:
         "classes": model.classes,
         "shape": model.shape,
         "replaces_normalization": replaced,
+        "reading": model.reading,
     }
     readable = checked(json.dumps(header), Header, Path(f"what would be saved as {path}"), "model", FORMAT)
     if readable.backbone and not _rebuilds(model, readable, path):
@@ -79,26 +83,37 @@ def save(model: Ensemble, path: str | Path) -> None:
             f"the network is not as its name describes it, so `load` will need `model=` for {path}", stacklevel=2
         )
     calibration = {f"calibration.{name}": values for name, values in model.calibration.items()}
-    container.write(path, model.weights() | calibration, header)
+    tensors = model.weights() | calibration
+    if header["backbone"] is None and model.shape:
+        with suppress(ValueError):  # it no longer takes images of that shape
+            tensors |= probe.outputs_of(model, model.shape)
+    container.write(path, tensors, header)
 
 
 def halve(source: Path, target: Path) -> None:
     """Copy a stored model with its weights in half precision. `load` gives them as float32 again."""
     tensors, header = container.read(source, Header, "model", FORMAT)
-    container.write(target, container.halved(tensors), {"format": FORMAT, **msgspec.to_builtins(header)})
+    pop_all(tensors, probe.PREFIX)  # they are those of the exact weights
+    calibration = {key: values for key, values in tensors.items() if key.startswith("calibration.")}
+    container.write(target, container.halved(tensors) | calibration, {"format": FORMAT, **msgspec.to_builtins(header)})
 
 
 def load(path: str | Path, model: nn.Module | Sequence[nn.Module] | None = None) -> Ensemble:
     """Read an ensemble, on the CPU and in eval mode, from a file or from a folder that `divlib train` wrote.
 
     If it was built on your own network, pass `model`: such a network, or such an ensemble to fill. If its members
-    differ in architecture, pass a list of them.
+    differ in architecture, pass a list of them. A network that computes something else with the weights is refused.
     """
     path = Path(path) / "model.safetensors" if Path(path).is_dir() else Path(path)
     tensors, header = container.read(path, Header, "model", FORMAT)
     if model is None and header.backbone is None:
         raise ValueError(f"{path} was built on your own network: pass one, as in load(path, model=MyNetwork())")
-    return _restore(header, tensors, path, model)
+    outputs = pop_all(tensors, probe.PREFIX)
+    to_fill = isinstance(model, Ensemble)
+    ensemble = _restore(header, dict(tensors), path, copied(model) if isinstance(model, Ensemble) else model)
+    if header.shape and not probe.computes(ensemble, header.shape, outputs):
+        raise ValueError(f"{path} holds another network: with its weights, the given one computes other outputs")
+    return _restore(header, tensors, path, model) if to_fill else ensemble
 
 
 def _restore(header: Header, tensors: dict[str, Tensor], path: Path, model: Any = None) -> Ensemble:
@@ -112,6 +127,7 @@ def _restore(header: Header, tensors: dict[str, Tensor], path: Path, model: Any 
     container.fill(ensemble, tensors, path)
     ensemble.temperature, ensemble.calibration = header.temperature, calibration
     ensemble.classes, ensemble.shape = header.classes, header.shape or ensemble.shape
+    ensemble.reading = header.reading
     for layer in normalizers(ensemble):
         layer.replaced = header.replaces_normalization
     ensemble.normalize = Normalize(header.arguments["mean"], header.arguments["std"]).to(ensemble.device)

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.export import Dim, ExportedProgram
 
 from divlib._files import atomic
@@ -50,6 +50,7 @@ def export(trained: Trained, file: Path) -> None:
                 torch.testing.assert_close(
                     program.module()(batch), trained.model.predict_proba(batch), atol=1e-3, rtol=0
                 )
+            _forget_sources(program)
             _WRITERS[file.suffix.lower()](program, facts, scratch)
         except OSError:
             raise
@@ -58,6 +59,13 @@ def export(trained: Trained, file: Path) -> None:
             if reason.startswith("Constraints violated"):
                 reason = "it fixes the batch size, as `len(x)` does where `x.size(0)` would not"
             raise ValueError(f"PyTorch cannot export the network of {trained.path}: {reason}") from error
+
+
+def _forget_sources(program: ExportedProgram) -> None:
+    """PyTorch notes the file and the lines that each step came from."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
 
 
 def _onnx(program: ExportedProgram, facts: dict[str, str], path: Path) -> None:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from divlib.project.defaults import loading_options, spec_for
 from divlib.project.stored import Origin, Seen, read_run, write_run
 from divlib.spec import Spec, load_images, named, typed
 from divlib.training import Speed, fit
+from divlib.training.recipe import going_on
 from divlib.training.step import check_feasible
 
 RUN, CHECKPOINT, MODEL, CURVE = "run.json", "checkpoint.safetensors", "model.safetensors", "curve.csv"
@@ -49,10 +50,17 @@ class Project:
         if source in DATASETS and Path(source).is_dir():
             warnings.warn(f"{source} means the built-in data set; for the folder here, write ./{source}", stacklevel=2)
         begun = cls.open(folder) if (folder / RUN).exists() and _work_in(folder) else None
+        said = settings
+        if begun:
+            stored = {name: value for name, value in begun.spec.fields().items() if name != "dataset"}
+            settings = going_on(said, stored, folder)
+            group = group or begun.group
         reading = RELEASED if begun and group is None and begun.reading == RELEASED else None
         legacy = begun is not None and begun.legacy
         data = _load(source, legacy, **loading_options(settings), group=group, reading=reading)
         spec = spec_for(source if source in DATASETS else str(Path(source).expanduser().resolve()), data, settings)
+        if begun:
+            _say_what_is_kept(folder, spec, data, said)
         check_feasible(spec.recipe, spec.members, len(data.classes))
         return cls(folder, spec, _seen(data), group, data.reading, legacy), data
 
@@ -73,7 +81,8 @@ class Project:
 
     @property
     def origin(self) -> Origin:
-        return Origin(self.seen.train, self.spec.recipe.seed, self.spec.recipe.regularizer, self.reading)
+        recipe = self.spec.recipe
+        return Origin(self.seen.train, recipe.seed, str(recipe.regularizer), self.reading, _placeless(self.spec).id)
 
     def curve(self) -> pd.DataFrame:
         """Empty if the file has been removed."""
@@ -150,7 +159,7 @@ class Project:
                 )
             return
         other = Project.open(self.folder)
-        ours, theirs = (project.spec.replace(dataset="anywhere", size=None) for project in (self, other))
+        ours, theirs = _placeless(self.spec), _placeless(other.spec)
         if not present or (ours.id, self.seen, self.group) == (theirs.id, other.seen, other.group):
             return
         changed = [f"{name}={value}" for name, value in theirs.fields().items() if value != ours.fields()[name]]
@@ -158,6 +167,21 @@ class Project:
         if self.group != other.group:
             cause = f"--group {other.group}" if other.group else "no --group"
         raise ValueError(f"{self.folder} holds a different run ({cause}): choose another folder, or delete it")
+
+
+def _placeless(spec: Spec) -> Spec:
+    """Without the data's path and size, for which `Seen` stands."""
+    return spec.replace(dataset="anywhere", size=None)
+
+
+def _say_what_is_kept(folder: Path, spec: Spec, data: Dataset, said: dict[str, Any]) -> None:
+    """Name the folder's own settings that a new run would not have had."""
+    with suppress(ValueError):  # what was said may make no run without them
+        ours, new = spec.meaning(), spec_for(spec.dataset, data, said).meaning()
+        kept = [name for name in spec.fields() if ours.get(name) != new.get(name) and name not in said]
+        if kept:
+            values = ", ".join(f"{name}={spec.fields()[name]}" for name in kept)
+            warnings.warn(f"{folder} keeps its own {values}: for a new run, choose another folder", stacklevel=2)
 
 
 def _work_in(folder: Path) -> list[str]:

@@ -38,31 +38,35 @@ class _Run(msgspec.Struct, omit_defaults=True):
     seen: Seen
     group: str | None = None
     reading: Reading = RELEASED
+    legacy: bool = False
 
     def __post_init__(self) -> None:
-        Spec.of(**self.spec)
+        Spec.stored(self.spec)
         check_reading(self.reading)
 
 
 def read_run(path: Path) -> tuple[Spec, Seen, str | None, Reading, bool]:
     run = checked(path.read_bytes(), _Run, path, "run", FORMAT)
-    return Spec.of(**run.spec), run.seen, run.group, run.reading, run.format < 3
+    return Spec.stored(run.spec), run.seen, run.group, run.reading, run.legacy or run.format < 3
 
 
 def write_run(path: Path, spec: Spec, seen: Seen, group: str | None, reading: Reading, legacy: bool) -> None:
-    earlier = 1 if reading == RELEASED else 2
-    run = _Run(earlier if legacy else FORMAT, spec.fields(), seen, group, reading)
+    run = _Run(FORMAT, spec.fields(), seen, group, reading, legacy)
     with atomic(path) as scratch:
-        scratch.write_text(json.dumps(msgspec.to_builtins(run), indent=1) + "\n", encoding="utf-8")
+        scratch.write_text(json.dumps(msgspec.to_builtins(run, enc_hook=str), indent=1) + "\n", encoding="utf-8")
 
 
 class Origin(msgspec.Struct, frozen=True):
-    """The run that a model came from, and how it read pixels. It travels with the model, as JSON among its tensors."""
+    """The run that a model came from, and how it read pixels. It travels with the model, as JSON among its tensors.
+
+    `run` is the id of the whole spec, which the models of divlib 0.1.0 lack.
+    """
 
     train: str
     seed: int
     regularizer: str
     reading: Reading
+    run: str | None = None
     format: int = 1
 
     def __post_init__(self) -> None:

@@ -1,15 +1,22 @@
 """A finished model, from a run's folder or from one file, with all that using it on new images needs."""
 
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+import msgspec
 import torch
 from torch import Tensor, nn
 
 from divlib import _own
 from divlib._names import check_name
-from divlib.datasets import Reading, read_image
+from divlib.datasets import Reading, find_images, read_image
+from divlib.datasets._errors import blaming
+from divlib.datasets.images import survey
+from divlib.datasets.ranges import check_reading, settle, warn_of_black
 from divlib.datasets.shapes import Shape, check_shape
 from divlib.evaluation.calibration import Evidence, gather_evidence, is_calibrated
 from divlib.models import ENSEMBLES, Ensemble, container, load, storage
@@ -52,7 +59,8 @@ class Trained:
             )
         if not _own.is_own(project.spec.backbone):
             backbone = None  # it is meant for another of the runs that are being compared
-        elif backbone and backbone != project.spec.backbone:
+        elif project.legacy and backbone and _own.as_stored(backbone, project.spec.backbone) != project.spec.backbone:
+            # `load` knows a later model's network by its outputs
             warnings.warn(f"{project.folder} was trained on {project.spec.backbone}, not on {backbone}", stacklevel=2)
         model = _load(project.folder / MODEL, backbone)
         _check_belongs(model, project)
@@ -70,10 +78,32 @@ class Trained:
         count = count_classes(model, torch.zeros(2, *shape))
         if len(classes := tuple(map(str, model.classes or range(count)))) != count:
             raise ValueError(f"{path} has {len(classes)} class names for {count} outputs")
-        return cls(path, model, shape, classes, origin.reading if origin else None, None)
+        with blaming(path):
+            check_reading(model.reading)
+        return cls(path, model, shape, classes, model.reading or (origin.reading if origin else None), None)
 
     def read(self, path: Path) -> Tensor:
         return read_image(path, self.shape, self.reading)
+
+    def reader(self, sources: list[Path]) -> Callable[[Path], Tensor]:
+        """`read`, for the files in `sources`. If the model knows no range, they settle one together, as for scoring."""
+
+        @cache
+        def settled() -> Reading:
+            peaks = {}
+            for path in find_images(sources):
+                with suppress(ValueError):  # the file is named when it is read
+                    found = survey(path, None).peaks
+                    settle([found])
+                    peaks[path] = found
+            reading = settle(peaks.values())
+            warn_of_black(peaks, reading)
+            return reading
+
+        def read(path: Path) -> Tensor:
+            return read_image(path, self.shape, settled() if survey(path, None).peaks else None)
+
+        return self.read if self.reading else read
 
     def evidence(self, source: str | None = None) -> Evidence:
         """A run whose model holds none gets it from its validation images, at `source` if they have moved."""
@@ -83,7 +113,7 @@ class Trained:
 
 
 def _load(path: Path, backbone: str | None, size: int | None = None) -> Ensemble:
-    header = container.read(path, storage.Header, "model", storage.FORMAT)[1]
+    header = container.read_header(path, storage.Header, "model", storage.FORMAT)
     network: nn.Module | None = None
     if backbone:
         if not header.classes:
@@ -98,12 +128,15 @@ def _load(path: Path, backbone: str | None, size: int | None = None) -> Ensemble
 def _check_belongs(model: Ensemble, project: Project) -> None:
     spec, path = project.spec, project.folder / MODEL
     blueprint = None if _own.is_own(spec.backbone) else model.blueprints[0]
+    origins: list[Origin | None] = [project.origin]
+    if project.legacy:  # divlib 0.1.0 marked a model with less, or not at all
+        origins += [msgspec.structs.replace(project.origin, run=None), None]
     agrees = {
         "classes": tuple(map(str, model.classes or project.seen.classes)) == project.seen.classes,
         "image size": model.shape in (None, project.shape),
         "ensemble": (type(model), model.members) == (ENSEMBLES[spec.architecture].cls, spec.members),
         "backbone": not blueprint or (blueprint.name, blueprint.classes) == (spec.backbone, len(project.seen.classes)),
-        "training": Origin.of(model, path) in (None, project.origin),
+        "training": Origin.of(model, path) in origins,
     }
     if differing := [name for name, same in agrees.items() if not same]:
         raise ValueError(f"{path} is not the model that {RUN} beside it describes: they differ in {differing[0]}")

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,12 +12,13 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Adadelta, Adam, Optimizer
 
-from divlib.models import container
+from divlib import _frozen
+from divlib.models import Ensemble, container, probe
 from divlib.models.ensemble import pop_all
-from divlib.training.recipe import Recipe
+from divlib.training.recipe import Recipe, going_on
 from divlib.training.routine import Routine
 
-FORMAT = 1
+FORMAT = 2
 SECONDS_BETWEEN_SAVES = 20.0
 STATES: dict[type[Optimizer], set[str]] = {
     Adam: {"step", "exp_avg", "exp_avg_sq"},
@@ -56,9 +58,18 @@ class Header:
 
 
 class Checkpoint:
-    def __init__(self, path: Path, routine: Routine, recipe: Recipe, data: str | int, marks: dict[str, str]) -> None:
-        self.path, self.routine, self.recipe, self.marks = path, routine, asdict(recipe), marks
-        self.data, self.ensemble = data, type(routine.model).__name__
+    """`data` identifies the training images, and `shape` is theirs."""
+
+    def __init__(
+        self, path: Path, routine: Routine, recipe: Recipe, data: str | int, marks: dict[str, str], shape: torch.Size
+    ) -> None:
+        self.path = path
+        self.routine = routine
+        self.recipe = recipe
+        self.data = data
+        self.marks = marks
+        self.ensemble = type(routine.model).__name__
+        self.shape = shape
         self.saved_at = time.monotonic()
 
     def due(self) -> bool:
@@ -69,24 +80,31 @@ class Checkpoint:
         for number, optimizer in enumerate(self.routine.optimizers):
             for index, state in optimizer.state_dict()["state"].items():
                 tensors |= {f"{number}/{index}/{key}": value for key, value in state.items() if value is not None}
-        header = Header("checkpoint", self.recipe, position, self.data, self.ensemble, self.marks)
+        tensors |= probe.outputs_of(self.routine.model, self.shape)
+        header = Header("checkpoint", asdict(self.recipe), position, self.data, self.ensemble, self.marks)
         container.write(self.path, tensors, {"format": FORMAT, **asdict(header)})
         self.saved_at = time.monotonic()
 
     def restore(self, per_epoch: int) -> Position:
-        """The model changes only once the whole file has been found to belong to this run."""
+        """The model stays as it was unless the whole file belongs to this run."""
         if not self.path.exists():
             return Position.start()
         tensors, header = container.read(self.path, Header, "checkpoint", FORMAT)
         self._check_same_run(header)
         weights = pop_all(tensors, "model/")
+        outputs = pop_all(tensors, probe.PREFIX)
         at, steps = header.position, self.routine.steps
         epochs = math.ceil(steps / per_epoch) if at.step == steps else at.step // per_epoch
         if at.step > steps or [row.get("epoch") for row in at.curve] != [*range(1, epochs + 1)]:
             raise ValueError(f"{self.path} is damaged: its step, {at.step}, does not fit its learning curve")
         if not self._fill_optimizers(tensors):
             raise ValueError(f"{self.path} is damaged, or holds another network: its optimiser's state does not fit")
-        container.fill(self.routine.model, weights, self.path)
+        model = self.routine.model
+        before = {key: value.to("cpu", copy=True) for key, value in model.weights().items()}
+        container.fill(model, weights, self.path)
+        if not probe.computes(model, self.shape, outputs):
+            container.fill(model, before, self.path)
+            raise ValueError(f"{self.path} holds another network, which computes other outputs: use another path")
         return at
 
     def _fill_optimizers(self, tensors: dict[str, Tensor]) -> bool:
@@ -104,15 +122,36 @@ class Checkpoint:
         return not tensors
 
     def _check_same_run(self, header: Header) -> None:
-        ours = self.recipe | {"data": self.data, "ensemble": self.ensemble} | self.marks
-        theirs = asdict(Recipe()) | header.recipe | {"data": header.data, "ensemble": header.ensemble} | header.marks
-        different = [key for key in ours if key in theirs and ours[key] != theirs[key]]
-        if different := different + [key for key in header.recipe if key not in self.recipe]:
+        ours = asdict(self.recipe) | {"data": self.data, "ensemble": self.ensemble} | self.marks
+        theirs = _frozen.RECIPE | header.recipe | {"data": header.data, "ensemble": header.ensemble} | header.marks
+        compared = [key for key in ours if key in theirs and key not in self.recipe.unread()]
+        different = [key for key in compared if ours[key] != theirs[key]]
+        different += [key for key in header.recipe if key not in _frozen.RECIPE]
+        if different:
             raise ValueError(f"{self.path} belongs to another run ({', '.join(different)} differs): use another path")
 
 
+def recipe_for(model: Ensemble, recipe: Recipe, path: Path | None) -> Recipe:
+    """The recipe to train by. If `path` holds a checkpoint, that gives the fields which the recipe leaves unsaid."""
+    asked = recipe.for_members(model.members)
+    if path is None or not path.exists():
+        return asked
+    stored = _frozen.RECIPE | header_of(path).recipe
+    fields = going_on(recipe.said(), stored, path)
+    try:
+        resumed = Recipe(**fields).for_members(model.members)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path} is damaged, or is from a later divlib ({error})") from error
+    kept = [name for name in fields if getattr(resumed, name) != getattr(asked, name)]
+    kept = [name for name in kept if name not in resumed.unread() and name not in recipe.said()]
+    if kept:
+        values = ", ".join(f"{name}={fields[name]}" for name in kept)
+        warnings.warn(f"{path} goes on with its own {values}: for a new run, use another path", stacklevel=3)
+    return resumed
+
+
 def header_of(path: Path) -> Header:
-    return container.read(path, Header, "checkpoint", FORMAT)[1]
+    return container.read_header(path, Header, "checkpoint", FORMAT)
 
 
 def data_of(path: Path) -> str | int | None:
@@ -121,7 +160,7 @@ def data_of(path: Path) -> str | int | None:
 
 
 def lighten(full: Path, light: Path) -> None:
-    """Write a checkpoint a sixth of the size: the weights in half precision, and nothing of the optimisers.
+    """Write a checkpoint a sixth of the size: the weights in half precision, and no other tensor.
 
     A run that goes on from it starts their moments afresh, and has that step among its `restarts`.
     """

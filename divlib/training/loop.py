@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.modules.dropout import _DropoutNd
 
 from divlib import metrics
 from divlib._random import seeded
@@ -22,11 +23,11 @@ from divlib.models.checks import Diverged, check_ensemble, check_trainable, coun
 from divlib.models.copying import copied
 from divlib.models.inference import evaluating
 from divlib.training.batches import Batches
-from divlib.training.checkpoint import Checkpoint, Position
+from divlib.training.checkpoint import Checkpoint, Position, recipe_for
 from divlib.training.fdl import FeatureDifference
 from divlib.training.inputs import augmented
 from divlib.training.memory import check_memory
-from divlib.training.recipe import Recipe, declaration
+from divlib.training.recipe import Recipe
 from divlib.training.routine import Routine
 from divlib.training.speed import Speed, Stepper
 from divlib.training.step import Regularized, check_feasible
@@ -55,7 +56,8 @@ def fit(
         model: any of the four ensembles.
         train: a data set's `.train`, a pair (images, labels) of arrays, or a torch Dataset or DataLoader.
         recipe: how to train; `Recipe()` by default.
-        checkpoint: a file that is written every 20 seconds, and resumed from if it exists.
+        checkpoint: a file that is written every 20 seconds, and resumed from if it exists. Its own recipe then
+            gives the fields that `recipe` was not given.
         noise: the images to draw from when `recipe.noise_source` is "images".
         speed: the device and the fast paths; by default a GPU if there is one.
         progress: called with (steps done, steps) after each step. If it raises, the checkpoint is written first.
@@ -66,7 +68,9 @@ def fit(
             returns join that epoch's row of the curve.
     """
     check_ensemble(model)
-    recipe, speed = (recipe or Recipe()).imported(), (speed or Speed()).resolved()
+    path = None if checkpoint is None else Path(checkpoint)
+    recipe = recipe_for(model, (recipe or Recipe()).imported(), path)
+    speed = (speed or Speed()).resolved()
     device = torch.device(str(speed.device))
     batches = Batches(train, recipe.batch_size, recipe.seed, device, recipe.balance, model.classes)
     images, labels = next(batches.epoch(0))
@@ -86,11 +90,12 @@ def fit(
         model.batched = _batching_wins(model, routine_for, speed, images, labels) if timed else bool(speed.batched)
         routine, store = routine_for(model), None
         try:
-            if checkpoint is not None:
+            if path is not None:
                 marks = batches.marks() | _marks(model, pool)
-                store = Checkpoint(Path(checkpoint), routine, recipe, batches.identity(), marks)
+                store = Checkpoint(path, routine, recipe, batches.identity(), marks, images.shape[1:])
             run = _Run(Stepper(routine, speed), batches, recipe, store, held_out, measure)
             model.temperature, model.calibration, model.shape = None, {}, tuple(images.shape[1:])
+            model.reading = batches.reading
             return run.finish(progress, on_epoch)
         finally:
             model.batched = False
@@ -200,7 +205,7 @@ def _check(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int
     check_memory(model, recipe, images, bool(speed.bf16))
     check_trainable(model, images)
     classes = count_classes(model, images)
-    if not model.alike and any(declaration(term).on == "weights" for term in recipe.terms):
+    if not model.alike and any(term.on == "weights" for term in recipe.declarations):
         raise ValueError(f"{recipe.regularizer} compares the members' weights, so they must have one architecture")
     if isinstance(model, FDLEnsemble) and recipe.terms:
         raise ValueError(f"an FDLEnsemble has its own losses, so it cannot take the regularizer {recipe.regularizer}")
@@ -242,6 +247,7 @@ def _marks(model: Ensemble, pool: Tensor | None) -> dict[str, str]:
         "the backbone": str(backbones),
         "the normalisation": str(model.normalize.statistics),
         "the choice of layers": str(model.layers if isinstance(model, FDLEnsemble) else None),
+        "the dropout": str(sorted({layer.p for layer in model.modules() if isinstance(layer, _DropoutNd)})),
         "the noise": "" if pool is None else fingerprint(pool),
     }
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from divlib.models import Ensemble
 from divlib.models.copying import copied
@@ -25,6 +25,17 @@ def check_memory(model: Ensemble, recipe: Recipe, images: Tensor, bf16: bool) ->
             f"a step on {len(images)} images of {images.shape[2]}×{images.shape[3]} needs at least "
             f"{needed / 2**30:,.1f} GiB, and {images.device} has {present / 2**30:,.1f}: "
             "use a smaller batch_size or size, or fewer members"
+        )
+
+
+def check_copies(network: nn.Module, count: int) -> None:
+    """Refuse members whose weights alone would not fit, before they are built."""
+    needed = count * sum(p.nbytes for p in network.parameters() if not nn.parameter.is_lazy(p))
+    present = _capacity(torch.device("cpu"))
+    if needed > present:
+        raise ValueError(
+            f"the weights of {count:,} members need {needed / 2**30:,.1f} GiB, and there are {present / 2**30:,.1f}: "
+            "use fewer members"
         )
 
 

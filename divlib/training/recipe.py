@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_type_hints
+from functools import cached_property, wraps
+from typing import Any, Literal, TypeVar, get_type_hints
 
 from divlib import _own
 from divlib._names import check_name
@@ -18,11 +19,27 @@ FDL_FIELDS = (
     *("momentum", "nesterov", "pretrain_epochs", "pretrain_optimizer", "fdl_weight", "similarity_lr"),
     *("similarity_delay", "similarity_momentum", "fdl_lr", "fdl_momentum", "head_lr", "head_momentum"),
 )
+_TERM_FIELDS = {name for one in REGULARIZERS.values() for name in (one.weight_field, *one.options.values()) if name}
+Class = TypeVar("Class", bound=type)
 
 
+def _noting_arguments(cls: Class) -> Class:
+    """Keep the names of the arguments that an instance was given, as `_given`."""
+    initialise = cls.__init__  # type: ignore[misc]
+
+    @wraps(initialise)
+    def noting(self: object, **fields: Any) -> None:
+        initialise(self, **fields)
+        object.__setattr__(self, "_given", tuple(fields))
+
+    cls.__init__ = noting  # type: ignore[misc]
+    return cls
+
+
+@_noting_arguments
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """Everything that `fit` needs to know. The defaults never change, since run ids depend on them.
+    """Everything that `fit` needs to know. A checkpoint goes on with its own value of any field that is not given.
 
     Attributes:
         epochs: passes over the data; a last partial batch is left out of each.
@@ -43,6 +60,7 @@ class Recipe:
             `divlib.regularizers.define` has marked is a term too, given as itself or as "MODULE:FUNCTION".
         lambda_sd: the weight of sd and sd_chi2. The other `lambda_` fields weigh the terms that they name;
             `lambda_own` weighs your own, and defaults to the weight that they were defined with.
+        lambda_adp: by default 1/members, since ADP's weights are for a summed loss; with `loss="sum"`, 1.
         adp_alpha: the weight of ADP's entropy; `adp_beta` is that of its diversity.
         adp_entropy: the classes of that entropy, "all" or "non_true".
         noise_mode: how noise meets batch norm; see `forward_with_noise`.
@@ -78,7 +96,7 @@ class Recipe:
 
     regularizer: str = "none"
     lambda_sd: float = REGULARIZERS["sd"].weight
-    lambda_adp: float = REGULARIZERS["adp"].weight
+    lambda_adp: float | None = None
     lambda_nc: float = REGULARIZERS["nc"].weight
     lambda_chi2: float = REGULARIZERS["chi2"].weight
     lambda_weight_cos: float = REGULARIZERS["weight_cos"].weight
@@ -125,9 +143,18 @@ class Recipe:
         if self.noise_source == "adversarial" and self.regularizer == "noise_only":
             raise ValueError("adversarial noise needs a diversity to work against: use sd, with lambda_sd=0")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The user's functions stay in this process."""
+        return {name: value for name, value in vars(self).items() if name != "declarations"}
+
     @property
     def terms(self) -> list[str]:
-        return [term for term in self.regularizer.split("+") if term != "none"]
+        return [term for term in _terms(self.regularizer) if term != "none"]
+
+    @cached_property
+    def declarations(self) -> list[Regularizer]:
+        """The terms' functions, looked up once, so that a compiled step need not."""
+        return [declaration(term) for term in self.terms]
 
     @property
     def has_loss(self) -> bool:
@@ -136,12 +163,27 @@ class Recipe:
 
     @property
     def weights(self) -> dict[str, float]:
-        """The regularizer's terms and their weights."""
+        """The regularizer's terms and their weights. ADP's default is settled by `for_members`."""
         return {term: self.weight(declaration(term)) for term in self.terms}
 
     @property
     def uses_noise(self) -> bool:
-        return any(declaration(term).on == "noise" for term in self.terms)
+        return any(term.on == "noise" for term in self.declarations)
+
+    def said(self) -> dict[str, Any]:
+        """The fields that were given, and not as None."""
+        return {name: getattr(self, name) for name in vars(self)["_given"] if getattr(self, name) is not None}
+
+    def unread(self) -> set[str]:
+        """The weights and options of the built-in regularizers that the recipe does not have."""
+        terms = [REGULARIZERS[term] for term in self.terms if term in REGULARIZERS]
+        return _TERM_FIELDS - {name for term in terms for name in (term.weight_field, *term.options.values())}
+
+    def for_members(self, members: int) -> "Recipe":
+        """The recipe with the defaults that depend on the ensemble's size filled in."""
+        if self.lambda_adp is not None:
+            return self
+        return replace(self, lambda_adp=1 if self.loss == "sum" else 1 / members)
 
     def weight(self, term: Regularizer) -> float:
         chosen = getattr(self, term.weight_field) if term.weight_field else None
@@ -153,7 +195,11 @@ class Recipe:
 
     def imported(self) -> "Recipe":
         """The recipe with the user's own terms imported, and labelled by their source."""
-        return replace(self, regularizer=imported(self.regularizer))
+        if not any(map(_own.is_own, self.terms)):
+            return self
+        fields = self.said()
+        fields["regularizer"] = imported(self.regularizer)
+        return Recipe(**fields)
 
     def rate(self, peak: float, step: int, steps: int, epoch: int) -> float:
         """The learning rate at `step` of `steps`. One-cycle has the shape of torch's `OneCycleLR`."""
@@ -179,15 +225,21 @@ def canonical(regularizer: str) -> str:
     names = [_LONG_NAMES.get(name, name) for name in names]
     for name in names:
         check_name("regularizer", name, ("none", *REGULARIZERS, "MODULE:FUNCTION"))
-    return "+".join([*(term for term in REGULARIZERS if term in names), *own]) or "none"
+    text = "+".join([*(term for term in REGULARIZERS if term in names), *own]) or "none"
+    return _own.keeping_functions(text, [regularizer])
 
 
 def imported(regularizer: str) -> str:
     """Import the user's own terms, and give them their labels."""
-    terms = [_own.label(term) if _own.is_own(term) else term for term in canonical(regularizer).split("+")]
+    terms = [_own.label(term) if _own.is_own(term) else term for term in _terms(canonical(regularizer))]
     for term in filter(_own.is_own, terms):
         declaration(term)
-    return "+".join(terms)
+    return _own.keeping_functions("+".join(terms), terms)
+
+
+def _terms(regularizer: str) -> list[str]:
+    terms = regularizer.split("+")
+    return [_own.keeping_functions(term, [regularizer]) for term in terms] if ":" in regularizer else terms
 
 
 def declaration(term: str) -> Regularizer:
@@ -196,6 +248,20 @@ def declaration(term: str) -> Regularizer:
     if not isinstance(declared := getattr(_own.function(term), "regularizer", None), Regularizer):
         raise ValueError(f"{_own.unhashed(term)} is not marked as a regularizer: use @divlib.regularizers.define")
     return declared
+
+
+def going_on(said: dict[str, Any], stored: dict[str, Any], place: object) -> dict[str, Any]:
+    """The settings for a call that finds a run begun at `place`: the run's own, unless the call contradicts them.
+
+    So a run goes on as it began, whatever the defaults have become.
+    """
+    said = {name: _own.as_stored(value, stored.get(name)) for name, value in said.items()}
+    if any(stored.get(name, value) != value for name, value in said.items()):
+        return said
+    for name in sorted({"backbone", "regularizer"} - said.keys()):
+        if terms := [_own.unhashed(term) for term in str(stored.get(name)).split("+") if _own.is_own(term)]:
+            raise ValueError(f"{place} was begun with your own {name}, {terms[0]}, which runs only if you name it")
+    return stored | said
 
 
 def check_range(name: str, value: Any) -> None:

@@ -11,7 +11,7 @@ from divlib.models import BatchEnsemble, Ensemble, forward_with_noise
 from divlib.models.noise import forward_beside_noise, untracked
 from divlib.regularizers import REGULARIZERS
 from divlib.training.inputs import noise_like
-from divlib.training.recipe import Recipe, declaration
+from divlib.training.recipe import Recipe
 from divlib.training.routine import Routine, cross_entropy, set_rate, statistics, trainable
 
 FGSM_STEP = 8 / 255
@@ -83,7 +83,7 @@ def objective(
     diversity = torch.zeros_like(task)
     reads: dict[str, Any] = {"images": lambda: logits, "noise": lambda: noise_logits, "weights": model.member_weights}
     with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
-        for term in map(declaration, recipe.terms):
+        for term in recipe.declarations:
             if term.function and phase != "task":
                 diversity = diversity + recipe.weight(term) * term(reads[term.on](), labels, recipe)
     loss = -diversity if phase == "regularizer" else task - diversity
@@ -95,7 +95,7 @@ def adversarial(model: Ensemble, recipe: Recipe, images: Tensor, noise: Tensor) 
     noise = noise.detach().requires_grad_()
     with untracked(model):
         _, logits = forward_with_noise(model, images, recipe.noise_mode, noise=noise)
-    term = next(term for term in map(declaration, recipe.terms) if term.on == "noise" and term.function)
+    term = next(term for term in recipe.declarations if term.on == "noise" and term.function)
     diversity = term(logits, None, recipe)
     return (noise - FGSM_STEP * torch.autograd.grad(diversity, noise)[0].sign()).clamp(0, 1).detach()
 
@@ -105,7 +105,7 @@ def check_feasible(recipe: Recipe, members: int, classes: int) -> None:
     if members < 2 and recipe.has_loss:
         raise ValueError(f"the regularizer {recipe.regularizer} needs at least 2 members")
     for name in filter(REGULARIZERS.__contains__, recipe.terms):
-        _try(name, min(members, 1000), classes)
+        _try(name, members, classes)
 
 
 @cache

@@ -84,7 +84,8 @@ def _load(source: Path, contents: Contents, classes: Sequence[str], request: Req
     if request.group is not None:  # a name gives the same number in every load; an image without one stands alone
         names = zip(contents.groups, ranks.tolist(), strict=True)
         groups = torch.tensor([derive(group_name(name)) if name else derive(key, rank) for name, rank in names])
-    return _Loaded(Split(images, labels, groups, tuple(classes)), ranks, canonical_order(ranks, labels), reading, key)
+    whole = Split(images, labels, groups, tuple(classes), reading)
+    return _Loaded(whole, ranks, canonical_order(ranks, labels), reading, key)
 
 
 def _check_blank(source: Path, images: Tensor, ranks: Tensor, paths: Sequence[Path]) -> None:

@@ -45,8 +45,6 @@ def scaled(row: Row, profile: Profile, seed: int, overrides: dict[str, Any]) -> 
 
     if method.warm_up:
         fields.setdefault("ortho_init", profile.ortho_init)
-    if {"adp", "adp_chi2"} & set(fields.get("regularizer", "").split("+")) and fields.get("loss") != "sum":
-        fields.setdefault("lambda_adp", 1 / fields["members"])  # ADP's weights are for a summed cross-entropy
     if row.is_fdl:
         fields.setdefault("pretrain_epochs", fields["epochs"] / 400)  # one epoch of the published 400
     return Spec.of(**fields)

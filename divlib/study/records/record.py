@@ -29,7 +29,7 @@ class Record:
 
     @property
     def spec(self) -> Spec:
-        return Spec.of(**self.content["spec"])
+        return Spec.stored(self.content["spec"])
 
     @property
     def diverged(self) -> bool:

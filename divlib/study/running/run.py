@@ -51,7 +51,7 @@ def run(
     the kept weights are scored again.
     """
     store.check_writable()
-    named(spec.fields())  # a worker is a new process; its spec comes from the user's call, never from a file
+    spec = Spec.of(**named(spec.fields()))  # a worker imports anew what the user has named; no file names anything
     store.folder.mkdir(parents=True, exist_ok=True)
     speed, path = (speed or Speed()).resolved(), store.own(spec)
     with FileLock(store.folder / f".{spec.id}.lock", timeout=-1 if wait else 0), one_thread(), no_subnormals():

@@ -1,0 +1,65 @@
+"""What a field means where a stored file or a run's id leaves it out. Defaults may change; these values never do.
+
+A new field gets the value that gives the behaviour from before it existed.
+"""
+
+from typing import Any
+
+RECIPE: dict[str, Any] = {
+    "epochs": 10,
+    "batch_size": 128,
+    "lr": 0.001,
+    "schedule": "one-cycle",
+    "weight_decay": 0.0002,
+    "crop": None,
+    "flip": False,
+    "augmentation": "none",
+    "balance": False,
+    "seed": 0,
+    "loss": "mean",
+    "split_batch": False,
+    "regularizer": "none",
+    "lambda_sd": 0.5,
+    "lambda_adp": 1.0,
+    "lambda_nc": 1e-05,
+    "lambda_chi2": 0.25,
+    "lambda_weight_cos": 0.5,
+    "lambda_own": None,
+    "adp_alpha": 0.125,
+    "adp_beta": 0.5,
+    "adp_entropy": "all",
+    "noise_mode": "joint",
+    "noise_source": "uniform",
+    "noise_batch": None,
+    "noise_until": None,
+    "noise_gradient": True,
+    "ortho_init": 0.0,
+    "pretrain_epochs": 1.0,
+    "pretrain_optimizer": "sgd",
+    "momentum": 0.9,
+    "nesterov": True,
+    "similarity_lr": None,
+    "similarity_momentum": 0.9,
+    "similarity_delay": 0,
+    "fdl_lr": 0.0001,
+    "fdl_momentum": 0.85,
+    "head_lr": 0.01,
+    "head_momentum": 0.9,
+    "fdl_weight": 1.0,
+}
+SPEC: dict[str, Any] = {
+    "dataset": "cifar10",
+    "subset": "full",
+    "size": None,
+    "corruptions": "generated",
+    "shift": "sliced",
+    "architecture": "tree",
+    "backbone": "resnet20",
+    "width": 16,
+    "stride": 1,
+    "norm": "batch",
+    "members": 5,
+    "split": 3,
+    "protocol": 1,
+}
+FIELDS = SPEC | RECIPE
