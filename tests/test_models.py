@@ -176,7 +176,7 @@ def test_damaged_and_foreign_models_are_refused(tmp_path):
     with pytest.raises(ValueError, match="another network"):
         divlib.load(path, model=Own())
     whole = path.read_bytes()
-    path.write_bytes(whole.replace(rb"\"format\": 1", rb"\"format\": 9"))
+    path.write_bytes(whole.replace(rb"\"format\": 3", rb"\"format\": 9"))
     with pytest.raises(ValueError, match="upgrade divlib"):
         divlib.load(path)
     for size in (0, 20, len(whole) - 1):
