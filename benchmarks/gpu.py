@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from benchmarks.checks import PATHS, use_only, working_paths
+from benchmarks.sharing import quickest_jobs
 from benchmarks.steps import ROOT, Steps
 
 SCORING_SECONDS = 40  # training stops this long before the end, for the sweep's own start and a last run's scoring
@@ -22,18 +23,23 @@ PACKING_SECONDS = 10
 def main(
     experiments: Annotated[list[str] | None, typer.Argument(help="As for divlib reproduce. By default all.")] = None,
     settings: Annotated[list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Likewise.")] = None,
+    profile: Annotated[str, typer.Option(help="The profile of the runs.")] = "gpu",
     minutes: Annotated[float, typer.Option(min=0, help="The time there is, in all.")] = 10,
     out: Annotated[Path, typer.Option(help="Where to put the archives and the log.")] = Path("runs/packed"),
     records: Annotated[Path, typer.Option(help="The folder of records, weights and checkpoints.")] = Path("runs"),
-    jobs: Annotated[int | None, typer.Option(min=1, help="Runs at a time. By default one for each GPU.")] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Runs at a time. By default as is found quickest.")] = None,
     megabytes: Annotated[float, typer.Option(help="The room for weights.")] = 15,
     bench: Annotated[bool, typer.Option(help="Run the benchmark, unless it has been tried here on this code.")] = True,
     rehearse: Annotated[bool, typer.Option(help="Try the steps on the CPU, with the smoke profile.")] = False,
 ) -> None:
-    out, records, profile = out.resolve(), records.resolve(), "smoke" if rehearse else "gpu"
+    out, records = out.resolve(), records.resolve()
+    profile = "smoke" if rehearse else profile
     steps = Steps(out / "gpu.log", time.monotonic() + 60 * minutes - PACKING_SECONDS)
     plan = _check_start(profile, experiments or [], settings or [], rehearse)
-    device, stamps = ("--device", "cpu" if rehearse else "cuda"), records / f".checked-{profile}-{_code_hash()}"
+    device, stamps = (
+        ("--device", "cpu" if rehearse else "cuda"),
+        records / f".checked-{'cpu' if rehearse else 'cuda'}-{_code_hash()}",
+    )
     stamps.mkdir(parents=True, exist_ok=True)
     out.mkdir(parents=True, exist_ok=True)
     steps.say(plan)
@@ -51,14 +57,17 @@ def main(
         (stamps / "bench").touch()
         steps.run([("benchmarks", *device, "--rounds", "1", "--no-scaling")], min(steps.left() / 2, 240))
 
+    if not jobs and not (stamps / "jobs").exists() and steps.left() > 0:
+        (stamps / "jobs").write_text(str(quickest_jobs(steps, device[1])))
     if (left := steps.left() - SCORING_SECONDS) <= 0:
         raise ValueError("no time was left for a run; the next call starts with the runs")
     options = ["--profile", profile, "--records", str(records), *device, "--minutes", f"{left / 60:.4f}"]
-    options += [f"--set={setting}" for setting in settings or []] + ([f"--jobs={jobs}"] if jobs else [])
+    options += [f"--jobs={jobs or (stamps / 'jobs').read_text()}", *(f"--set={setting}" for setting in settings or [])]
     try:
         (clean,) = steps.run([("divlib", "reproduce", *(experiments or []), *options)], steps.left(), packer.update)
     finally:
         packer.update()
+        packer.pack("checkpoints", sorted(packer.folder.glob("*.light")))
         steps.say(packer.summary)
     if not clean:
         raise ValueError("the sweep did not end cleanly; the runs that finished are packed")
@@ -92,8 +101,6 @@ class Packer:
 
     def update(self) -> None:
         """Pack again if a run has ended since the last time."""
-        from divlib._files import atomic
-
         if (records := sorted(self.folder.glob("*.json"))) == self.packed:
             return
         weights, room = [], self.room
@@ -102,12 +109,17 @@ class Packer:
             if path.stat().st_size <= room:
                 weights.append(path)
                 room -= path.stat().st_size
-        for name, paths in {"records": records, "weights": weights}.items():
-            with atomic(self.out / f"{name}.tar") as scratch, tarfile.open(scratch, "w") as archive:
-                for path in paths:
-                    archive.add(path, f"{self.folder.name}/{path.name}")
+        self.pack("records", records)
+        self.pack("weights", weights)
         self.packed = records
         self.summary = f"packed {len(records)} records and {len(weights)} weights into {self.out}"
+
+    def pack(self, name: str, paths: list[Path]) -> None:
+        from divlib._files import atomic
+
+        with atomic(self.out / f"{name}.tar") as scratch, tarfile.open(scratch, "w") as archive:
+            for path in paths:
+                archive.add(path, f"{self.folder.name}/{path.name}")
 
 
 def _code_hash() -> str:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         save,
     )
     from divlib.study.records.tidy import load_records
+    from divlib.study.records.trained import load_trained
     from divlib.training import Recipe, Speed, fit
 
 __version__ = "0.2.0"
@@ -40,6 +41,7 @@ _EXPORTS = {
     ),
     "regularizers": (),
     "study.records.tidy": ("load_records",),
+    "study.records.trained": ("load_trained",),
     "training": ("Recipe", "Speed", "fit"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

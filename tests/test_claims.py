@@ -6,9 +6,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from divlib.study.papers.claims import CLAIMS
+from divlib.study.papers.predictions import PREDICTIONS
 from divlib.study.papers.rows import Row
 from divlib.study.records import Record, effects
-from divlib.study.records.effects import Effect, Pair, deciding_profile, holm, published_effect
+from divlib.study.records.effects import Effect, Pair, holm, largest_profile, published_effect
+from divlib.study.records.judgements import Judgement
 
 
 def effect(differences):
@@ -73,16 +75,47 @@ def test_holm_stops_at_the_first_failure():
     assert holm([0.05, 0.01]) == [True, True] and holm([0.03, 0.03]) == [False, False]
 
 
-def test_the_largest_profile_with_three_pairs_decides_and_smoke_never_does():
+@pytest.mark.parametrize(
+    ("differences", "published", "verdict"),
+    [
+        ((-0.01, 0, 0.01), 0.03, "smaller than published"),
+        ((-0.01, 0, 0.01), 0.02, "inconclusive"),
+        ((-0.01, 0, 0.01), None, "inconclusive"),
+        ((0.010, 0.011, 0.012), 0.03, "supported"),
+        ((-0.010, -0.011, -0.012), 0.03, "contradicted"),
+    ],
+)
+def test_an_interval_that_holds_zero_and_not_the_published_effect_is_smaller(differences, published, verdict):
+    assert effect(differences).verdict("higher", published) == verdict
+
+
+def test_only_three_pairs_on_the_papers_own_network_give_a_verdict():
+    two, three = effect([0.02, 0.021]), effect([0.02, 0.021, 0.022])
+    resnet, mnist = CLAIMS[0], next(claim for claim in CLAIMS if claim.rows[0].dataset == "mnist")
+    small = Judgement(resnet, {"cpu": three, "overnight": two})
+    assert (small.verdict, small.effect, small.p_value, small.holds_published) == (
+        "not tested at scale",
+        three,
+        1,
+        None,
+    )
+    assert Judgement(resnet, {"protocol": two}).verdict == "not tested at scale"
+    assert Judgement(resnet, {"cpu": effect([-1, -1.1, -1.2]), "overnight": three}).verdict == "supported"
+    assert Judgement(mnist, {"cpu": three}).verdict == Judgement(PREDICTIONS[0], {"cpu": three}).verdict == "supported"
+    assert Judgement(resnet, {}).verdict == "not run"
+
+
+def test_the_largest_profile_with_three_pairs_is_shown_and_smoke_never_is():
     one, three = effect([1]), effect([1, 2, 3])
-    assert deciding_profile({"cpu": three, "gpu": three, "paper": one}) == "gpu"
-    assert deciding_profile({"cpu": one, "smoke": three}) == "cpu"
-    assert deciding_profile({"cpu": three, "overnight": three}) == "overnight"
-    assert deciding_profile({"smoke": three}) is None
+    assert largest_profile({"cpu": three, "gpu": three, "paper": one}) == "gpu"
+    assert largest_profile({"cpu": one, "smoke": three}) == "cpu"
+    assert largest_profile({"cpu": three, "overnight": three}) == "overnight"
+    assert largest_profile({"smoke": three}) is None
 
 
 def test_the_published_effects_are_those_of_the_papers_tables():
-    shift = [0.036, 0.022, 0.033, -0.003, -0.168, -0.021, -0.021, -0.054, 0.018, 0.003]
-    others = [0.048, 0.048, -0.054, 0.01, None, -0.316, 0.002, 0.018, 0.015, 0, 0.029, 0.025, 0.0136, 0.0014, 0.002]
+    shift = [0.036, 0.022, 0.033, -0.003, -0.168, -0.021, 0.018, 0.003, 0.048, -0.054, 0.01, None]
+    others = [0.05, 0.03, 0.034, -0.316, 0.002, 0.018, 0.015, 0, 0.029, 0.025, 0.0136, 0.0014, 0.002]
     theirs, ours = ([published_effect(claim) for claim in CLAIMS if claim.ours == whose] for whose in (False, True))
-    assert theirs == pytest.approx(shift + others, abs=5e-5) and ours == [None] * 7
+    assert theirs == pytest.approx(shift + others, abs=5e-5)
+    assert ours == pytest.approx([-0.021, -0.054, 0.048, *[None] * 7])

@@ -8,11 +8,12 @@ import sys
 import tarfile
 import time
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 import torch
 
-from benchmarks import bundle, checks, gpu
+from benchmarks import bundle, checks, gpu, sharing
 from benchmarks.steps import Steps
 from divlib.study.running import environment
 
@@ -67,7 +68,29 @@ def test_a_failed_fast_path_is_off_in_the_runs_of_this_call_and_the_next(fails, 
 
 def test_a_failed_benchmark_is_not_repeated(host):
     calls = [host(lambda command: command.startswith("benchmarks")) for _ in range(2)]
-    assert [sum(command.startswith("benchmarks") for command, _ in seen) for seen in calls] == [1, 0]
+    assert [sum(command.startswith("benchmarks --") for command, _ in seen) for seen in calls] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("alone", "together", "jobs"), [(100, [40, 40, 40, 40], 4), (100, [26, 26, 26, 26], 1), (100, [90, 90], 1)]
+)
+def test_runs_share_a_gpu_only_if_all_worked_and_finish_sooner(alone, together, jobs, monkeypatch, tmp_path):
+    def run(self, commands, seconds):
+        folder = Path(commands[0][2])
+        (folder / "pace-1-0").write_text(str(alone))
+        for number, pace in enumerate(together):
+            (folder / f"pace-4-{number}").write_text(str(pace))
+
+    monkeypatch.setattr(Steps, "run", run)
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert sharing.quickest_jobs(Steps(tmp_path / "log", 0), "cuda") == jobs
+
+
+def test_the_checks_are_remembered_from_one_profile_to_the_next(host):
+    assert "--profile protocol" in host(profile="protocol", experiments=["rates"])[-1][0]
+    ((command, _),) = host(profile="overnight")
+    assert "--profile overnight" in command and "--jobs=1" in command
 
 
 @pytest.mark.parametrize("test", ["TestPlain", "TestTogether"])

@@ -15,7 +15,7 @@ from divlib.display import TEMPLATES, counted, number
 from divlib.study.papers.claims import Claim
 from divlib.study.papers.rows import COMPARED, Row
 from divlib.study.records import Measure
-from divlib.study.records.effects import MARGIN, Effect, deciding_profile
+from divlib.study.records.effects import MARGIN, Effect, largest_profile
 from divlib.study.records.judgements import Judgement
 from divlib.study.records.results import Results
 
@@ -133,7 +133,7 @@ def noise_or_diversity(sources: Sequence[Results]) -> Output:
         def effects(first: str, second: str, kind: str = kind) -> dict[str, Effect]:
             return {s.label: Effect.of(s.runs, [Row(first, kind)], [Row(second, kind)], "accuracy", 5) for s in sources}
 
-        if (profile := deciding_profile(effects("sd", "noise_only"))) is None:
+        if (profile := largest_profile(effects("sd", "noise_only"))) is None:
             missing.append(name)
             continue
         pairs = [("sd", "none"), ("noise_only", "none"), ("sd", "noise_only")]

@@ -25,7 +25,7 @@ def reproduce(
     minutes: Annotated[float | None, Option(min=0, help="Stop after this long; the next call goes on.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List what is missing, and how long it would take.")] = False,
     fresh: Annotated[bool, Option("--fresh", help="Ignore the shipped records.")] = False,
-    reevaluate: Annotated[bool, Option("--reevaluate", help="Score your kept weights again.")] = False,
+    reevaluate: Annotated[bool, Option("--reevaluate", help="Score kept and shipped weights again.")] = False,
     records: Records = Path("runs"),
     settings: Settings = None,
     device: Device = None,
@@ -46,9 +46,9 @@ def reproduce(
     if not specs:
         raise ValueError("these settings leave no run in these experiments")
     if reevaluate:
-        todo = [spec for spec in specs if store.own(spec).exists() and store.own(spec, ".safetensors").exists()]
+        todo = [spec for spec in specs if store.scorable(spec)]
         if not todo:
-            raise ValueError(f"none of these runs has a record and kept weights in {store.folder}")
+            raise ValueError(f"none of these runs has shipped weights, or a record and weights in {store.folder}")
     else:
         todo = _missing(specs, store)
 

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from divlib.study.papers.rows import Row
 
+_NAMES = {"deep": "Deep Ensemble", "tree": "TreeNet", "batch": "BatchEnsemble"}
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -12,7 +14,7 @@ class Claim:
 
     Attributes:
         experiment: the one whose table holds these rows.
-        published_as: the printed metric, where we measure another that may be what it means.
+        published_as: the printed metric, where we measure another that may be what it means. Such a claim is ours.
         seen: how many `cpu` seeds had been looked at before their number was fixed.
         predicted: whether it follows from a hypothesis of ours, and so holds or fails.
     """
@@ -38,13 +40,17 @@ class Claim:
 
 def _each(chapter: str, text: str, first: str, second: str, **options: Any) -> list[Claim]:
     """One claim for each of the first paper's ensembles."""
-    names = {"deep": "Deep Ensemble", "tree": "TreeNet", "batch": "BatchEnsemble"}
     experiment = "why" if chapter == "why" else "table1"
     claims = {
         k: Claim(chapter, experiment, f"{text} ({name})", (Row(first, k),), (Row(second, k),), **options)
-        for k, name in names.items()
+        for k, name in _NAMES.items()
     }
     return [claim if kind == "tree" else replace(claim, seen=3) for kind, claim in claims.items()]
+
+
+def _of_two(kind: str, experiment: str) -> Claim:
+    sd, independent = Row("sd", kind, members=2), Row("none", kind, members=2)
+    return Claim("architectures", experiment, f"{_SD} ({_NAMES[kind]} of 2)", (sd,), (independent,), seen=0)
 
 
 def _tree(
@@ -68,12 +74,14 @@ def _mnist(*widths: int) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
 _SD, _ADP = "SD beats independent training", "ADP beats independent training"
 _NLL: dict[str, Any] = {"metric": "nll_scaled", "expect": "lower"}
 _ECE: dict[str, Any] = {"metric": "ece_scaled", "expect": "lower"}
-_CLEAN_T: dict[str, Any] = {"metric": "ece_clean_t", "expect": "lower", "published_as": "ece_scaled"}
-_OWN_SIZE: dict[str, Any] = {"metric": "auroc/confidence/tinyimagenet64", "published_as": "auroc", "severity": 0}
+_CLEAN_T: dict[str, Any] = {"metric": "ece_clean_t", "expect": "lower", "published_as": "ece_scaled", "ours": True}
+_OWN_SIZE: dict[str, Any] = {"metric": "auroc/confidence/tinyimagenet64", "published_as": "auroc", "ours": True}
 _FDL: dict[str, Any] = {"severity": 0, "seen": 3}
 _TWO_RESNETS, _ONE_RESNET, _CONTROL = (
     (Row(m, "fdl", members=n),) for m, n in (("fdl", 2), ("single", 1), ("fdl_control", 2))
 )
+
+OF_TWO = (_of_two("deep", "table11"), _of_two("tree", "table10"), _of_two("batch", "table11"))
 
 # fmt: off
 CLAIMS = (
@@ -86,10 +94,11 @@ CLAIMS = (
     _tree("shift", "table8", f"{_SD} on CIFAR-100", dataset="cifar100", seen=1),
     _tree("shift", "table7", "SD matches independent training on SVHN", dataset="svhn", expect="equal", seen=1),
     _tree("ood", "table2", f"{_SD} on OOD AUROC", metric="auroc", severity=0),
-    _tree("ood", "readings", f"{_SD} on OOD AUROC at 64 pixels", **_OWN_SIZE),
+    _tree("ood", "readings", f"{_SD} on OOD AUROC at 64 pixels", severity=0, **_OWN_SIZE),
     _tree("regularizers", "fig5", f"{_ADP} on ECE", "adp", **_ECE),
     _tree("regularizers", "fig5", "SD beats ADP", "sd", "adp"),
     _tree("regularizers", "fig6", "SD's members disagree more than independent ones", metric="disagreement"),
+    *OF_TWO,
     Claim("architectures", "table11", "SD gains more NLL on the BatchEnsemble than on the Deep Ensemble",
           (Row("sd", "batch"), Row("none", "deep")), (Row("none", "batch"), Row("sd", "deep")), seen=3, **_NLL),
     Claim("architectures", "cost", "A TreeNet with SD beats an independent Deep Ensemble",

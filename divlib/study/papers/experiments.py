@@ -59,6 +59,8 @@ _COMPARISONS = (
     *(claim.rows for claim in CLAIMS),
 )
 PAIRS = grid(_CONTROLLED, members=[2])
+DEEP_PAIRS = grid(_CONTROLLED, ["deep"], members=[2])
+_MODES = grid(["none", "sd", "noise_only", "sd_untracked", "sd_weak", "sd_separate", "sd_frozen"])
 RATES = tuple(Row("none", members=2, lr=rate) for rate in (1e-4, 1e-3))  # the printed one, and Adam's default
 _ADP = ("none", "adp", "adp_averaged")
 _CHOSEN = grid(["none", "noise_32", "gaussian"], ["deep"], members=[1])  # `recipe` chose the 32 images
@@ -131,12 +133,21 @@ _BATCH_NORM = grid(["none", "noise_only", "sd_untracked"])
 _MECHANISM = grid(_ARMS, ["deep"], members=[1]) + grid(["none", "sd"], norm="group") + _BATCH_NORM + _LONGER
 _CHEAP = ("noise_8", "noise_16", "noise_32", "noise_first_layer", "noise_first_stage")
 _RECIPES = grid(["none", "noise_only", *_CHEAP, "gaussian"], ["deep"], ["cifar10_held_out"], [1])
-# These run only when named. The supplement gives settings for ImageNet, but no results.
+# These run only when named, or by the profile that lists them.
 PRESETS = {
     "mechanism": Experiment("why noise in the batch helps", _MECHANISM),
     "recipe": Experiment("the cheapest noise that keeps the gain, on held-out training images", _RECIPES),
     "pairs": Experiment("Table 10's TreeNets of two, with their control", PAIRS, 10),
     "rates": Experiment("the independent TreeNet of two, at the printed rate and at Adam's default", RATES, 10),
+    "deep_pairs": Experiment("Table 11's Deep Ensembles of two, with their control", DEEP_PAIRS, 11),
+    "batch_pairs": Experiment("Table 11's BatchEnsembles of two", grid(["none", "sd"], ["batch"], members=[2]), 11),
+    "noise_modes": Experiment(
+        "the ways in which the authors may have fed their noise", _MODES, first=((_MODES[:5], 3),)
+    ),
+    "noise_kinds": Experiment(
+        "SD's warm-up alone, and photographs as noise", grid(["sd", "ortho_ood", "sd_imagenet"]), 3
+    ),
+    "other_sets": Experiment("SD on CIFAR-100 and SVHN", grid(["none", "sd"], datasets=["cifar100", "svhn"])),
     "fdl4": Experiment("FDL's ImageNet presets", _fdl(["resnet18", "resnet50"], "imagenet", [2])),
 }
 

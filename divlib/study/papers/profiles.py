@@ -1,11 +1,12 @@
 """A profile scales every experiment. Shipped records depend on `cpu` and `overnight`, so their settings are frozen."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from divlib._names import check_name
-from divlib.study.papers.claims import CLAIMED_ROWS, CLAIMS
-from divlib.study.papers.experiments import EXPERIMENTS, PRESETS
+from divlib.study.papers.claims import CLAIMED_ROWS, CLAIMS, OF_TWO
+from divlib.study.papers.experiments import EXPERIMENTS, PAIRS, PRESETS
 from divlib.study.papers.rows import Row
 
 
@@ -38,6 +39,10 @@ class Profile:
     def decides(self) -> bool:
         return self.dataset is None
 
+    def judges(self, rows: Iterable[Row]) -> bool:
+        """Whether it trains these rows on the papers' own network."""
+        return self.decides and not any(row.network in self.networks for row in rows)
+
 
 def _scaled(width: int, stride: int, vgg_width: int) -> dict[str, dict[str, Any]]:
     depths = {"resnet20": 8, "resnet32": 14, "resnet44": 20}
@@ -48,11 +53,19 @@ def _scaled(width: int, stride: int, vgg_width: int) -> dict[str, dict[str, Any]
 _FULL_SIZE_SEEDS = {
     row: 5 if row.architecture == "tree" else 3 for row in (*CLAIMED_ROWS, *EXPERIMENTS["headline"].rows)
 }
+_OVERNIGHT = ("headline", "pairs", "deep_pairs", "noise_modes", "batch_pairs", "noise_kinds", "other_sets")
+_OVERNIGHT_SEEDS = {
+    **_FULL_SIZE_SEEDS,
+    **{row: 3 for name in _OVERNIGHT[2:] for row in PRESETS[name].rows if row not in EXPERIMENTS["headline"].rows},
+    **dict.fromkeys(PAIRS, 5),
+    Row("sd_separate"): 1,
+    Row("sd_frozen"): 1,
+}
 _CPU_SEEDS = {
     **{row: 3 for name in ("table6", "fig3", "table10", "fdl1", "fdl_rate") for row in EXPERIMENTS[name].rows},
     **{row: 3 if row.length else 8 for row in PRESETS["mechanism"].rows},
     **dict.fromkeys(PRESETS["recipe"].rows, 3),
-    **{row: 10 for claim in CLAIMS if claim.count == 1 for row in claim.rows},
+    **{row: 10 for claim in CLAIMS if claim.count == 1 and claim not in OF_TWO for row in claim.rows},
     Row("sd_0.1"): 10,
     Row("adp_averaged"): 5,
 }
@@ -86,8 +99,8 @@ PROFILES = {
     "overnight": Profile(
         settings={"subset": "reduced", "epochs": 16, "lr": 1e-2},
         mnist={"epochs": 6, "pretrain_epochs": 10},
-        seeds=_FULL_SIZE_SEEDS,
-        experiments=("headline",),
+        seeds=_OVERNIGHT_SEEDS,
+        experiments=_OVERNIGHT,
     ),
     "gpu": Profile(
         settings={"subset": "reduced", "epochs": 30, "lr": 1e-2},

@@ -74,10 +74,14 @@ class Effect:
     def enough(self) -> bool:
         return len(self.pairs) >= FEWEST_PAIRS and not self.diverged
 
+    @property
+    def tried(self) -> int:
+        return len(self.pairs) + len(self.diverged)
+
     def from_seed(self, first: int) -> "Effect":
         return Effect(tuple(pair for pair in self.pairs if pair.seed >= first))
 
-    def verdict(self, expect: str) -> str:
+    def verdict(self, expect: str, published: float | None = None) -> str:
         if not self.enough:
             return "inconclusive" if self.pairs or self.diverged else "not run"
         low, high = self.interval
@@ -86,7 +90,12 @@ class Effect:
             "lower": (high < 0, low > 0),
             "equal": (low >= -MARGIN and high <= MARGIN, low > MARGIN or high < -MARGIN),
         }[expect]
-        return "supported" if supported else "contradicted" if contradicted else "inconclusive"
+        if supported:
+            return "supported"
+        if contradicted:
+            return "contradicted"
+        short = published is not None and low <= 0 <= high and not low <= published <= high
+        return "smaller than published" if short else "inconclusive"
 
     def p_value(self, expect: str) -> float:
         """The smallest α at which the 1 − α interval would give a verdict."""
@@ -105,11 +114,10 @@ def published_effect(claim: Claim) -> float | None:
     return None if math.isnan(difference) else difference / claim.count
 
 
-def deciding_profile(effects: Mapping[str, Effect]) -> str | None:
+def largest_profile(effects: Mapping[str, Effect]) -> str | None:
     """The largest profile with three pairs; failing that, the largest with any."""
     names = [name for name in reversed(PROFILES) if PROFILES[name].decides and name in effects]
-    sizes = {name: len(effects[name].pairs) + len(effects[name].diverged) for name in names}
-    return next((name for least in (FEWEST_PAIRS, 1) for name, size in sizes.items() if size >= least), None)
+    return next((name for least in (FEWEST_PAIRS, 1) for name in names if effects[name].tried >= least), None)
 
 
 def holm(p_values: Sequence[float]) -> list[bool]:

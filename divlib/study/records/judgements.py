@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from divlib.study.papers.claims import CLAIMS, Claim
-from divlib.study.records.effects import Effect, deciding_profile, effect_of, holm, published_effect
+from divlib.study.papers.profiles import PROFILES
+from divlib.study.records.effects import FEWEST_PAIRS, Effect, effect_of, holm, largest_profile, published_effect
 from divlib.study.records.results import Results
 
 
 @dataclass
 class Judgement:
-    """`effects` holds one for each source that has runs, and `profile` names the one that decides."""
+    """`effects` holds one for each source that has runs, and `profile` names the one whose effect is shown."""
 
     claim: Claim
     effects: dict[str, Effect]
@@ -18,7 +19,14 @@ class Judgement:
 
     @property
     def profile(self) -> str | None:
-        return deciding_profile(self.effects)
+        return largest_profile(self.effects)
+
+    @property
+    def at_scale(self) -> bool:
+        """Whether three pairs have run on the papers' own network. Our predictions are about the small one."""
+        if self.profile is None or self.effect.tried < FEWEST_PAIRS:
+            return False
+        return self.claim.predicted or PROFILES[self.profile].judges(self.claim.rows)
 
     @property
     def effect(self) -> Effect:
@@ -26,7 +34,13 @@ class Judgement:
 
     @property
     def verdict(self) -> str:
-        return self.effect.verdict(self.claim.expect)
+        if self.at_scale:
+            return self.effect.verdict(self.claim.expect, self.published)
+        return "not tested at scale" if self.profile else "not run"
+
+    @property
+    def p_value(self) -> float:
+        return self.effect.p_value(self.claim.expect) if self.at_scale else 1.0
 
     @property
     def published(self) -> float | None:
@@ -34,9 +48,9 @@ class Judgement:
 
     @property
     def holds_published(self) -> bool | None:
-        """Whether our interval holds the published effect; None without either."""
+        """Whether our interval holds the published effect; None without either, or without a verdict."""
         (low, high), published = self.effect.interval, self.published
-        return low <= published <= high if published is not None and self.effect.enough else None
+        return low <= published <= high if published is not None and self.at_scale and self.effect.enough else None
 
 
 def judge(sources: Sequence[Results], claims: Sequence[Claim] = CLAIMS) -> list[Judgement]:
@@ -44,6 +58,6 @@ def judge(sources: Sequence[Results], claims: Sequence[Claim] = CLAIMS) -> list[
     for claim in claims:
         effects = {source.label: effect_of(claim, source.runs) for source in sources}
         judgements.append(Judgement(claim, {label: one for label, one in effects.items() if one.pairs or one.diverged}))
-    for one, survives in zip(judgements, holm([x.effect.p_value(x.claim.expect) for x in judgements]), strict=True):
+    for one, survives in zip(judgements, holm([one.p_value for one in judgements]), strict=True):
         one.survives_holm = survives
     return judgements

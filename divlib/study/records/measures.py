@@ -129,6 +129,13 @@ class Measure:
         return math.nan if value is None else value
 
 
+# The columns that `load_records` adds to the quantities, and the measure of each.
+NARROWED = {
+    **{f"accuracy_{group}": f"accuracy/{group}" for group in GROUPS},
+    **{f"auroc_{name}": f"auroc/confidence/{name}" for name in OOD_SETS if name.startswith(("tinyimagenet", "svhn"))},
+}
+
+
 def _at_severity(measure: Measure, columns: Columns, values: list[Any], severity: int) -> float | None:
     value = dict(zip(columns["severity"], values, strict=True)).get(severity)
     if not isinstance(value, list):

@@ -9,6 +9,7 @@ from divlib.study.papers.published import BOOK_ROOT
 from divlib.study.records.record import Record
 
 SHIPPED = BOOK_ROOT / "data" / "records"
+MODELS = BOOK_ROOT / "data" / "models"  # the weights of a few shipped records, in half precision
 LIGHT_CHECKPOINTS = BOOK_ROOT / "data" / "checkpoints"  # of the shipped runs that are under way
 
 
@@ -30,6 +31,25 @@ class Store:
     def shipped(self, spec: Spec) -> Path:
         return SHIPPED / self.profile / f"{spec.id}.json"
 
+    def weights(self, id: str) -> Path | None:
+        """The trained model of a record. Like records, a shipped one comes before the user's."""
+        folders = [self.folder] if self.fresh else [MODELS / self.profile, self.folder]
+        return next((path for folder in folders if (path := folder / f"{id}.safetensors").is_file()), None)
+
+    def scorable(self, spec: Spec) -> tuple[Path, Path] | None:
+        """A record and the weights that it was made from: the user's own, or else shipped ones.
+
+        Shipped weights never stand in for a run that the user has trained.
+        """
+        own, shipped = self.own(spec), self.shipped(spec)
+        if own.exists() and own.with_suffix(".safetensors").exists():
+            return own, own.with_suffix(".safetensors")
+        weights = MODELS / self.profile / f"{spec.id}.safetensors"
+        if self.fresh or not weights.exists():
+            return None
+        trained_anew = own.exists() and Record.read(own).content["cost"] != Record.read(shipped).content["cost"]
+        return None if trained_anew else (shipped, weights)
+
     def light_checkpoints(self, spec: Spec) -> list[Path]:
         folders = [self.folder] if self.fresh else [self.folder, LIGHT_CHECKPOINTS]
         return [path for folder in folders if (path := folder / f"{spec.id}.light").is_file()]
@@ -46,6 +66,14 @@ class Store:
     def check_writable(self) -> None:
         if self.folder.resolve().is_relative_to(SHIPPED):
             raise ValueError(f"the shipped records in {SHIPPED} are read-only: choose another records folder")
+
+
+def records_folder(given: str | Path) -> Path:
+    """The user's folder, to read from. Only the default may be absent, since a misspelt name would hide their runs."""
+    folder = Path(given).expanduser()
+    if not folder.is_dir() and folder != Path("runs"):
+        raise ValueError(f"there is no records folder {folder}")
+    return folder
 
 
 def readable(path: Path) -> Record | None:

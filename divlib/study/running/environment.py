@@ -25,9 +25,11 @@ PACKAGE = Path(divlib.__file__).parent
 COMMIT_FILE = "COMMIT"  # in the package's folder of a copy that travels without its history
 
 
-def environment(speed: Speed) -> dict[str, Any]:
+def environment(speed: Speed, shared: bool = False) -> dict[str, Any]:
     versions = {module.__name__: str(module.__version__) for module in (divlib, torch, numpy, PIL, cv2)}
     paths = {name: value for name, value in asdict(speed).items() if name != "device"}
+    if shared:
+        paths["shared"] = True
     return {
         "hardware": hardware(torch.device(str(speed.device))),
         "instructions": torch.backends.cpu.get_cpu_capability(),

@@ -43,12 +43,13 @@ def run(
     *,
     reevaluate: bool = False,
     wait: bool = True,
+    shared: bool = False,
     progress: Progress = lambda stage, done, total: None,
 ) -> Record:
     """Train and score `spec`, from its checkpoint if it has one, unless the store's own folder has its record.
 
     A lock keeps two processes off one run; without `wait`, a held lock raises `filelock.Timeout`. With `reevaluate`,
-    the kept weights are scored again.
+    kept or shipped weights are scored again. `shared` notes in the record that other runs used its GPU meanwhile.
     """
     store.check_writable()
     spec = Spec.of(**named(spec.fields()))  # a worker imports anew what the user has named; no file names anything
@@ -62,7 +63,7 @@ def run(
         elif not (path.exists() and readable(path)):
             if path.exists():
                 path.replace(path.with_suffix(".unreadable"))
-            _train(spec, store, speed, progress).write(path)
+            _train(spec, store, speed, shared, progress).write(path)
         for suffix in (".checkpoint", ".light"):
             store.own(spec, suffix).unlink(missing_ok=True)
     return Record.read(path)
@@ -88,7 +89,7 @@ def load_data(spec: Spec, trained_on: str | int | None = None) -> tuple[Dataset,
     return data, ood, spec.noise_pool(data.shape)
 
 
-def _train(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record:
+def _train(spec: Spec, store: Store, speed: Speed, shared: bool, progress: Progress) -> Record:
     checkpoint = store.own(spec, ".checkpoint")
     if not checkpoint.exists() and (lights := store.light_checkpoints(spec)):
         with atomic(checkpoint) as scratch:
@@ -138,17 +139,20 @@ def _train(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record
         | scores
         | {"curve": curve.drop(columns=_COSTS, errors="ignore").to_dict("list"), "cost": cost}
         | {"restarts": header_of(checkpoint).position.restarts if checkpoint.exists() else []}
-        | {"environment": environment(speed)}
+        | {"environment": environment(speed, shared)}
     )
 
 
 def _score_again(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record:
-    before = Record.read(store.own(spec)).content
+    if not (scorable := store.scorable(spec)):
+        raise ValueError(f"{spec} has no record with its weights")
+    record, weights = scorable
+    before = Record.read(record).content
     data, ood, pool = load_data(spec, before["data"]["train"]["fingerprint"])
     identity = _identify(data, ood, pool) | {
         key: before["data"][key] for key in ("train", "noise") if key in before["data"]
     }
-    model = load(store.own(spec, ".safetensors"), spec.own_network(len(data.classes), data.shape))
+    model = load(weights, spec.own_network(len(data.classes), data.shape))
     scores = tables(spec, model.to(speed.device), data, ood, partial(progress, "scoring"))
     return Record(before | scores | {"data": identity, "reevaluated": environment(speed)})
 

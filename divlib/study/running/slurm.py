@@ -54,7 +54,7 @@ def submit(
     executor = submitit.SlurmExecutor(store.root / "slurm", max_num_timeout=REQUEUES)
     executor.update_parameters(
         job_name="divlib",
-        time=max(coerce("time", options.pop("time", round(minutes or 240)), int), FEWEST_MINUTES),
+        time=max(coerce("time", options.pop("time", 240 if minutes is None else round(minutes)), int), FEWEST_MINUTES),
         signal_delay_s=30,
         array_parallelism=jobs or 256,
         additional_parameters=options,

@@ -70,7 +70,7 @@ def sweep(
     store.check_writable()
     context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
     context.set_forkserver_preload([__name__, "torch._dynamo"])
-    deadline = time.time() + 60 * minutes if minutes else float("inf")
+    deadline = time.time() + 60 * minutes if minutes is not None else float("inf")
     waiting, free, outcome = deque(specs), list(slots), Outcome()
     workers: list[Worker] = []
     kills: Counter[str] = Counter()
@@ -79,7 +79,8 @@ def sweep(
         while workers or (waiting and time.time() < deadline):
             while waiting and free and time.time() < deadline:
                 spec, device, (ours, theirs) = waiting.popleft(), free.pop(0), context.Pipe()
-                arguments = (spec, store, replace(speeds[spec.id], device=device), reevaluate, deadline, theirs)
+                shared = device != "cpu" and min(slots.count(device), len(specs)) > 1
+                arguments = (spec, store, replace(speeds[spec.id], device=device), reevaluate, shared, deadline, theirs)
                 workers.append(Worker(spec, device, context.Process(target=_work, args=arguments), ours))  # type: ignore[attr-defined]
                 workers[-1].process.start()
                 theirs.close()
@@ -126,7 +127,9 @@ class _OutOfTime(Exception):
     pass
 
 
-def _work(spec: Spec, store: Store, speed: Speed, reevaluate: bool, deadline: float, pipe: Connection) -> None:
+def _work(
+    spec: Spec, store: Store, speed: Speed, reevaluate: bool, shared: bool, deadline: float, pipe: Connection
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     tune_process()
     warnings.simplefilter("error", NotCaptured)  # a failed capture can leave CUDA unusable, so a new process goes on
@@ -142,7 +145,7 @@ def _work(spec: Spec, store: Store, speed: Speed, reevaluate: bool, deadline: fl
             reported = time.monotonic()
 
     try:
-        record = run(spec, store, speed, reevaluate=reevaluate, wait=False, progress=progress)
+        record = run(spec, store, speed, reevaluate=reevaluate, wait=False, shared=shared, progress=progress)
         ending = (record.content["status"], "")
     except Timeout:
         time.sleep(0.5)

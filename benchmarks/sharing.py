@@ -1,0 +1,82 @@
+"""Whether several runs on one device finish sooner than one after another. A small network leaves a GPU idle while
+the host prepares its next step, and another run can fill that time."""
+
+import os
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from benchmarks.steps import Steps
+
+MOST_JOBS = 4
+SECONDS = 3  # for which each number of jobs is timed
+WARM_UP_STEPS = 6
+LEAST_GAIN = 1.15  # sharing spoils the runs' step times, so it has to pay
+
+
+def quickest_jobs(steps: Steps, device: str) -> int:
+    """How many runs to make at a time, over all devices of this kind."""
+    import torch
+
+    most = min(MOST_JOBS, os.cpu_count() or 1)
+    with tempfile.TemporaryDirectory() as folder:
+        steps.run([("benchmarks.sharing", device, folder, str(number), str(most)) for number in range(most)], 60)
+        paces = {jobs: [float(x.read_text()) for x in Path(folder).glob(f"pace-{jobs}-*")] for jobs in (1, most)}
+    complete = all(len(found) == jobs for jobs, found in paces.items())
+    jobs = most if complete and sum(paces[most]) > LEAST_GAIN * sum(paces[1]) else 1
+    steps.say(f"steps a second: {sum(paces[1]):.0f} alone, {sum(paces[most]):.0f} by {most} runs; so {jobs} at a time")
+    return jobs * max(torch.cuda.device_count(), 1)
+
+
+class _Done(Exception):
+    pass
+
+
+def trial(device: str, folder: Path, number: int, jobs: int) -> None:
+    """Train a TreeNet of two with SD, timed beside the other processes and then, if it is the first, alone."""
+    import torch
+
+    import divlib
+    from divlib.training.speed import tune_process
+
+    def wait_for(pattern: str) -> None:
+        while len(list(folder.glob(pattern))) < jobs:
+            time.sleep(0.01)
+
+    rounds = [jobs, 1] if number == 0 and jobs > 1 else [jobs]
+    start, first = 0.0, 0
+
+    def progress(done: int, total: int) -> None:
+        nonlocal start, first
+        if done == WARM_UP_STEPS:
+            (folder / f"ready-{number}").touch()
+            wait_for("ready-*")
+            start, first = time.perf_counter(), done
+        elif done > WARM_UP_STEPS and time.perf_counter() - start > SECONDS:
+            if device == "cuda":
+                torch.cuda.synchronize()
+            (folder / f"pace-{rounds.pop(0)}-{number}").write_text(str((done - first) / (time.perf_counter() - start)))
+            if not rounds:
+                raise _Done
+            wait_for(f"pace-{jobs}-*")
+            start, first = time.perf_counter(), done
+
+    tune_process()
+    torch.set_num_threads(1)
+    images = torch.randint(256, (12_800, 3, 32, 32), dtype=torch.uint8)
+    model = divlib.TreeNet(divlib.backbone("resnet20", 10), members=2)
+    recipe = divlib.Recipe(epochs=1000, regularizer="sd", flip=True)
+    with suppress(_Done):
+        divlib.fit(
+            model,
+            (images, torch.arange(len(images)) % 10),
+            recipe,
+            speed=divlib.Speed(device=device),
+            progress=progress,
+        )
+
+
+if __name__ == "__main__":
+    trial(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
