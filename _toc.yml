@@ -9,9 +9,14 @@ parts:
       - file: chapters/ood
       - file: chapters/ablations
       - file: chapters/fdl
+      - file: chapters/protocol
       - file: chapters/why
       - file: book/related
       - file: chapters/discussion
+  - caption: Appendices
+    chapters:
+      - file: book/rule
+      - file: chapters/tables
       - file: book/errata
   - caption: Manual
     chapters:

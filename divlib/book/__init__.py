@@ -1,1 +1,1 @@
-"""What the notebooks call, and the book's build."""
+"""What the notebooks share, and the book's build."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -83,11 +84,20 @@ def execute(notebook: Path, target: Path, parameters: Mapping[str, Any], cwd: Pa
         reason = f"{errors[0].ename}: {errors[0].evalue}" if errors else result.stderr.strip().rpartition("\n")[2]
         raise ValueError(f"the notebook {notebook.name} failed: {reason}")
     for cell in executed.cells:
+        if cell.cell_type == "markdown":
+            cell.source = _relinked(cell.source, from_front_page=notebook.stem == "index")
         if "injected-parameters" in cell.metadata.get("tags", []):
             cell.metadata.tags.append("remove-cell")
         if cell.get("outputs"):
             cell.outputs = _joined(cell.outputs)
     nbformat.write(executed, target)
+
+
+def _relinked(text: str, from_front_page: bool) -> str:
+    """Links that work between the source files, for the book: its chapters lie in `chapters`, below its front page."""
+    if from_front_page:
+        text = re.sub(r"\]\((?=\w+\.(md|ipynb))", "](book/", text).replace("](../notebooks/", "](chapters/")
+    return text.replace("](../notebooks/", "](../chapters/")
 
 
 def _joined(outputs: list[Any]) -> list[Any]:

@@ -3,18 +3,22 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from divlib.book.style import dataset_label, method_label, network_label
+import pandas as pd
+
+from divlib.book.style import dataset_label, network_label, source_label
 from divlib.display import counted
 from divlib.spec import Spec
 from divlib.study.papers.rows import Row
 from divlib.study.records.results import Results
+
+PUBLISHED = "Published: 320 epochs; constant Adam at 0.0001; 3 seeds."
 
 
 def provenance(source: Results, rows: list[Row]) -> str:
     rows = [row for row in rows if source.plans(row) or source.runs(row)] or rows
     specs = [spec for row in rows for spec in list(source.specs(row).values())[:1]]
     if not specs:
-        return f"{source.label} profile."
+        return f"{source_label(source.label)}."
     sizes = {r.content["spec"]["dataset"]: r.content["data"] for row in rows for r in source.runs(row).values()}
     data = []
     for name, subset in dict.fromkeys((spec.dataset, spec.subset) for spec in specs):
@@ -27,18 +31,28 @@ def provenance(source: Results, rows: list[Row]) -> str:
         ", ".join(dict.fromkeys(map(network_label, specs))),
         counted(members.pop(), "member") if len(members) == 1 else "",
         _epochs(specs),
+        _optimiser(specs),
         " and ".join(sorted({spec.corruptions for spec in specs})) + " corruptions",
         listed({name: value for name, value in source.selection.overrides.items() if name != "epochs"}),
     ]
-    return f"{source.label} profile: {'; '.join(filter(None, parts))}."
+    return f"{'Yours' if ', ' in source.label else 'Ours'}: {'; '.join(filter(None, parts))}."
 
 
-def gaps(source: Results, rows: list[Row]) -> str:
-    rows = [row for row in rows if source.plans(row) or source.runs(row)]
-    missing = sum(not source.runs(row) for row in rows)
-    failed = [method_label(row.method) for row in rows if any(r.diverged for r in source.runs(row).values())]
-    text = f" Not run: {missing} of {len(rows)} rows." if 0 < missing < len(rows) else ""
-    return text + (f" Diverged, and not drawn: seeds of {', '.join(dict.fromkeys(failed))}." if failed else "")
+def of_frame(runs: pd.DataFrame) -> str:
+    """For each scale in a frame of `Chapter.records`: its data, ensembles, optimiser and seeds."""
+    sentences = []
+    for scale, part in runs.dropna(subset="record").groupby("scale", sort=False):
+        alone = (part.members == 1).all()
+        ensembles = "one network" if alone else f"{', '.join(part.ensemble.unique())} of {either(part.members)}"
+        seeds = counted(either(part.groupby("row", sort=False).seed.nunique()), "seed")
+        optimiser = _optimiser([record.spec for record in part.drop_duplicates("row").record])
+        sentences.append(f"{scale}: {', '.join(part.data.unique())}; {ensembles}; {optimiser}; {seeds}.")
+    if not sentences:
+        sentences.append("Ours: not run.")
+    theirs = runs[runs.record.isna()]
+    if len(theirs) and (theirs.architecture != "fdl").all():
+        sentences.append(PUBLISHED)
+    return " ".join(sentences)
 
 
 def listed(settings: Mapping[str, Any]) -> str:
@@ -46,13 +60,18 @@ def listed(settings: Mapping[str, Any]) -> str:
 
 
 def _epochs(specs: list[Spec]) -> str:
-    epochs = counted(_either(spec.recipe.epochs for spec in specs), "epoch")
+    epochs = counted(either(spec.recipe.epochs for spec in specs), "epoch")
     pretraining = [spec.recipe.pretrain_epochs for spec in specs if spec.architecture == "fdl"]
     if not pretraining:
         return epochs
-    return f"{epochs}, {'for FDL ' * (len(pretraining) < len(specs))}after {_either(pretraining)} of pretraining"
+    return f"{epochs}, {'for FDL ' * (len(pretraining) < len(specs))}after {either(pretraining)} of pretraining"
 
 
-def _either(values: Iterable[float]) -> str:
+def either(values: Iterable[float]) -> str:
     *others, last = (f"{value:g}" for value in sorted(set(values)))
     return f"{', '.join(others)} or {last}" if others else last
+
+
+def _optimiser(specs: list[Spec]) -> str:
+    recipes = [("SGD" if spec.architecture == "fdl" else "Adam", spec.recipe) for spec in specs]
+    return " or ".join(dict.fromkeys(f"{recipe.schedule} {name} at {recipe.lr:g}" for name, recipe in recipes))

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from divlib.book.style import scale_label
 from divlib.display import counted, number
 from divlib.study.papers.published import published
 from divlib.study.papers.rows import Row
@@ -42,7 +43,10 @@ class Cell:
 
 @dataclass(frozen=True)
 class Line:
+    """`source` is a profile or "published", and `scale` what the page calls it."""
+
     source: str
+    scale: str
     cells: list[Cell]
     seeds: int | None = None
     diverged: int = 0
@@ -63,7 +67,7 @@ def measured(row: Row, source: Results, columns: list[Column], setup: str | None
         cells = [_mean(finished, Measure.parse(metric), severity or 0, setup) for metric, severity in columns]
     else:
         cells = [Cell("diverged" if runs else "not run" if source.specs(row) else "not possible")] * len(columns)
-    return Line(source.label, cells, len(finished), len(runs) - len(finished))
+    return Line(source.label, scale_label(source, row), cells, len(finished), len(runs) - len(finished))
 
 
 def paired(row: Row, source: Results, columns: list[Column]) -> Line:
@@ -74,7 +78,8 @@ def paired(row: Row, source: Results, columns: list[Column]) -> Line:
         timed = Measure.parse(metric).quantity.timed
         cell = Cell("paired", effect.mean, math.nan, len(effect.pairs), *effect.interval)
         cells.append(cell if effect.pairs and not timed else Cell("finished"))
-    return Line(f"{source.label}, minus independent", cells, max(cell.seeds or 0 for cell in cells))
+    seeds = max(cell.seeds or 0 for cell in cells)
+    return Line(f"{source.label}, minus independent", "minus independent", cells, seeds)
 
 
 def printed(row: Row, columns: list[Column], table: int | None) -> Line | None:
@@ -83,7 +88,7 @@ def printed(row: Row, columns: list[Column], table: int | None) -> Line | None:
         None if row.is_fdl else 3,
     )
     cells = [Cell(one["status"], one["mean"], one["std"], seeds) if one else Cell("not reported") for one in found]
-    return Line("published", cells, seeds) if any(found) else None
+    return Line("published", "published", cells, seeds) if any(found) else None
 
 
 def _mean(records: list[Record], measure: Measure, severity: int, setup: str | None) -> Cell:

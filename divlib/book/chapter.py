@@ -1,41 +1,44 @@
 """What a notebook talks to: its parameters, the records they point to, and the ways to show them."""
 
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+import textwrap
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-from pandas import DataFrame, Series, concat
+from pandas import DataFrame
 
-from divlib.book import mechanism, verdicts
-from divlib.book.captions import gaps, listed, provenance
+from divlib.book import verdicts
+from divlib.book.captions import PUBLISHED, listed, provenance
 from divlib.book.cells import Column
 from divlib.book.explorer import explorer
-from divlib.book.figures import not_run
-from divlib.book.findings import Gain, Number, Statement, closest, paragraph
-from divlib.book.output import Output, picture, prose, stacked
+from divlib.book.frames import records_frame
+from divlib.book.live import LiveRun, live_runs
+from divlib.book.output import Output, note, prose
 from divlib.book.parameters import Parameters
-from divlib.book.style import method_label
-from divlib.book.tables import plain_table, results_table, scales_table
-from divlib.display import theme
-from divlib.study.papers.experiments import get_experiment
+from divlib.book.style import field_label, method_label, scale_label, source_label
+from divlib.book.tables import expectations_table, results_table, scales_table
+from divlib.display import counted
+from divlib.study.papers.experiments import get_experiment, grid
 from divlib.study.papers.predictions import PREDICTIONS
 from divlib.study.papers.profiles import PROFILES
-from divlib.study.papers.published import published_difference, published_mean
 from divlib.study.papers.rows import Row
-from divlib.study.records import SHIPPED
+from divlib.study.records import Measure, expectations
 from divlib.study.records.effects import Effect, Runs
 from divlib.study.records.judgements import judge
-from divlib.study.records.results import Results, sources
+from divlib.study.records.results import Results, largest_first, sources
 from divlib.study.running.run import run
 
 PAPER_COLUMNS = [(metric, severity) for metric in ("accuracy", "ece_scaled", "nll_scaled") for severity in (0, 5)]
-_NO_ROWS = "*The parameters leave no row of this experiment.*"
 
 
 class Chapter:
-    """Made from a notebook's globals. Tables and figures show the chosen profile, then each other with records."""
+    """The records that a notebook's parameters ask for, at every scale that has some.
+
+    Args:
+        namespace: the parameters by name, such as a notebook's `globals()`. Those left out keep their defaults.
+    """
 
     def __init__(self, namespace: Mapping[str, Any]) -> None:
         self.parameters = Parameters.in_notebook(namespace)
@@ -43,10 +46,12 @@ class Chapter:
         self.sources = list(sources(self.selection, Path(self.parameters.records).expanduser(), self.parameters.fresh))
         self.main = self.sources[0]
         self._anchors: set[str] = set()
+        self._experiments: list[str] = []  # those that the page has shown
 
     def rows(self, experiment: str) -> list[Row]:
         """An experiment's rows. With `train`, their missing runs are made first."""
         rows = self.selection.rows(experiment)
+        self._experiments.append(experiment)
         for row in filter(self.main.specs, rows if self.parameters.train else []):
             for spec in (self.selection.spec(row, seed) for seed in self.selection.seeds(row)):
                 if not self.main.store.get(spec):
@@ -54,147 +59,156 @@ class Chapter:
                     self.main.forget()
         return rows
 
-    def table(self, experiment: str, columns: Sequence[Column] = PAPER_COLUMNS) -> Output:
-        if not (rows := self.rows(experiment)):
-            return prose(_NO_ROWS)
-        notes = [provenance(source, rows) for source in self._shown(rows)]
-        note = " ".join([*notes, "Means ± standard deviations over seeds."])
-        anchors = sorted({verdicts.anchor(experiment, *column) for column in columns} - self._anchors)
+    def table(self, experiment: str, columns: Sequence[Column] = PAPER_COLUMNS, brief: bool = False) -> Output:
+        """An experiment's published values and ours, to be displayed. Its `text` has them as plain text.
+
+        Args:
+            experiment: a name that `divlib reproduce` takes, such as "table1".
+            columns: pairs of a measure and a severity, such as ("accuracy", 5) or ("auroc", None).
+            brief: leave out the shipped runs of small networks, unless the parameters or your own records bear on them.
+        """
+        rows = self.rows(experiment)
+        if not rows:
+            return prose("*The parameters leave no row of this experiment.*")
+        shown = self._at_scale(rows) if brief else []
+        if shown:
+            rows = [row for row in rows if any(source.runs(row) for source in shown)]
+        shown = shown or self.sources
+        notes = [provenance(source, rows) for source in largest_first(shown) if self._has(source, rows)]
+        notes += [] if rows[0].is_fdl else [PUBLISHED]
+        caption = " ".join([*notes, "Means ± standard deviations; × counts the seeds."])
+        anchors = [] if brief else sorted({verdicts.anchor(experiment, *column) for column in columns} - self._anchors)
         self._anchors.update(anchors)
-        table = get_experiment(experiment).table
-        return results_table(experiment, rows, self.sources, list(columns), table, note, anchors)
+        return results_table(experiment, rows, shown, list(columns), caption, anchors)
 
-    def figure(
-        self,
-        experiment: str,
-        draw: Callable[..., Figure],
-        *args: Any,
-        of: str = "severity",
-        only: Callable[[Row], object] | None = None,
-        **options: Any,
-    ) -> Output:
-        """Draw with a function of `divlib.book.figures`, from the records' table `of`, for `only` some rows."""
-        if not (rows := list(filter(only, self.rows(experiment)))):
-            return prose(_NO_ROWS)
-        first, *others = self._shown(rows)
-        shown = [first, *(s for s in others if _compares(s, rows, of, options.get("x")))]
-        with theme():
-            drawn = [_figure(s, rows, of, lambda frame: draw(frame, *args, **options)) for s in shown]
-        return stacked([picture(*one) for one in drawn[:1] + [one for one in drawn[1:] if one[0].axes[0].axison]])
+    def records(self, experiment: str, brief: bool = False) -> DataFrame:
+        """An experiment's part of `load_records`, for every scale: the published values first, then the largest.
 
-    def across_profiles(self, experiment: str, draw: Callable[..., Figure], only: Callable[[Row], object]) -> Output:
-        """One figure of all the profiles' records, for what differs between them."""
-        rows = list(filter(only, self.rows(experiment)))
-        shown = [source for source in self.sources if source.label in PROFILES and any(map(source.runs, rows))]
-        frames = [source.frame(rows, "severity").assign(source=source.label) for source in shown]
-        note = " ".join(provenance(source, rows) + gaps(source, rows) for source in shown)
-        with theme():
-            return picture(draw(concat(frames)) if any(map(len, frames)) else not_run(), note)
+        It also has `scale`, and `label`, `ensemble` and `data`, which name the method, architecture and data set as a
+        figure should. `brief` is as for `table`.
+        """
+        rows = self.rows(experiment)
+        declared = get_experiment(experiment)
+        listed_axes = [
+            name for name in ("dataset", "architecture", "members") if len(self.selection.axes.get(name, [])) > 1
+        ]
+        apart = [name for name in listed_axes if len({getattr(row, name) for row in declared.rows}) == 1]
+        shown = (self._at_scale(rows) if brief else []) or self.sources
+        return records_frame(rows, largest_first(shown), apart, declared.table)
+
+    def live(self, methods: Sequence[str], architectures: Sequence[str] = ("tree",), members: int = 3) -> list[LiveRun]:
+        """The runs of a live experiment on the digits. The notebook's parameters replace these defaults."""
+        rows = grid(methods, architectures, members=[members])
+        return live_runs(self.selection, [replace(row, members=1) if row.method == "single" else row for row in rows])
+
+    def summary(self, experiment: str, metric: str = "accuracy", severity: int = 5, over: str = "none") -> Output:
+        """What the parameters ask for, and the experiment's effects at the largest scale that has them."""
+        changes = self._changes()
+        asked = f"Changed: {listed(changes)}." if changes else "All parameters are at their defaults."
+        rows = [row for row in self.rows(experiment) if row.method not in (over, "single")]
+        for source in largest_first(self.sources):
+            effects = {
+                row: Effect.of(source.runs, [row], [replace(row, method=over)], metric, severity) for row in rows
+            }
+            if ran := [row for row in rows if effects[row].pairs]:
+                setting = [row for row in ran if replace(row, method=over) == replace(ran[0], method=over)]
+                found = [
+                    f"{method_label(row.method)} {verdicts.described(effects[row], verdicts.digits(row))} "
+                    f"({verdicts.seeds(effects[row])})"
+                    for row in setting[:4]
+                ]
+                measure = Measure.parse(metric).label + (f" at severity {severity}" if severity else "")
+                ensemble = f"{field_label('architecture', ran[0].architecture)} of {ran[0].members}"
+                scale = f"{scale_label(source, ran[0])}; {field_label('dataset', ran[0].dataset)}; {ensemble}"
+                return note(f"{asked} Largest runs: {scale}. Change in {measure}: {'; '.join(found)}.")
+        return note(f"{asked} No such comparison has records: set train to make them.")
 
     def explorer(self, experiment: str) -> Output:
         rows = self.rows(experiment)
-        return explorer(rows, self.sources, " ".join(provenance(source, rows) for source in self.sources))
+        shown = [source for source in largest_first(self.sources) if self._has(source, rows)]
+        return explorer(rows, shown, " ".join(provenance(source, rows) for source in shown))
 
     def scoreboard(self, chapter: str | None = None) -> Output:
         """The claims that one chapter tests, or all of them with links to their chapters."""
-        judgements = [one for one in judge(self.sources) if chapter in (None, one.claim.chapter)]
+        judgements = [one for one in judge(largest_first(self.sources)) if chapter in (None, one.claim.chapter)]
         members = "" if all(row.is_fdl for one in judgements for row in one.claim.rows) else " and five members"
-        note = (
+        caption = (
             f"CIFAR-10{members}, unless stated. An effect is the first minus the second, paired by seed; open a line "
             "for its seeds. H: the verdict survives Holm's correction. P: our interval holds the published effect."
         )
         if not PROFILES[self.selection.profile].decides:
-            note += f" The {self.selection.profile} profile illustrates, and supports no verdict."
+            caption += " The digits illustrate, and support no verdict."
         if changes := self.selection.overrides | {k: v for k, v in self.selection.axes.items() if k == "seed"}:
-            note += f" These are not the fixed protocol's verdicts: {listed(changes)}."
-        return verdicts.scoreboard(judgements, note, chapter)
+            caption += f" These are not the fixed protocol's verdicts: {listed(changes)}."
+        return verdicts.scoreboard(judgements, largest_first(self.sources), caption, chapter)
 
     def predictions(self) -> Output:
-        note = (
-            "CIFAR-10 and one network, unless stated. An arm keeps the gain if it is nearer to the noise-only control "
-            "than to independent training, so its effect is measured from halfway between them. Open a line for its "
-            "seeds. H: the outcome survives Holm's correction over these predictions."
+        caption = (
+            "CIFAR-10 and one small network, unless stated. An arm keeps the gain if it is nearer to the noise-only "
+            "control than to independent training, so its effect is measured from halfway between them. Open a line "
+            "for its seeds. H: the outcome survives Holm's correction over these predictions."
         )
-        return verdicts.scoreboard(judge(self.sources, PREDICTIONS), note, "mechanism")
+        ordered = largest_first(self.sources)
+        return verdicts.scoreboard(judge(ordered, PREDICTIONS), ordered, caption, "why")
+
+    def expectations(self, profile: str) -> Output:
+        """What we expected of the published recipe ("protocol"), or of the fresh pairs ("overnight")."""
+        expected = {"protocol": expectations.of_the_protocol, "overnight": expectations.of_the_fresh_pairs}[profile]
+        caption = f"{source_label(profile)}; CIFAR-10. An expectation stays open until all of its runs are in."
+        return expectations_table(f"expectations-{profile}", expected(self._runs(profile)), caption)
 
     def tally(self) -> Output:
         return verdicts.tally(judge(self.sources))
 
-    def noise_or_diversity(self) -> Output:
-        return verdicts.noise_or_diversity(self.sources)
-
     def scales(self) -> Output:
         return scales_table(self.sources)
 
-    def recipes(self) -> tuple[Output, str | None]:
-        """The table of the experiment `recipe` at `cpu`, and the arm that its rule chooses."""
-        table = mechanism.recipes(concat(self.frame(row, "severity") for row in get_experiment("recipe").rows))
-        if table.empty:
-            return prose("*The experiment `recipe` has not been run.*"), None
-        headers = {"gain": "gain, sev. 5", "share": "share of the control's", "time": "CPU time, over plain"}
-        shown = table.rename(index=method_label, columns=headers).reset_index(names="arm")
-        note = "cpu profile: one network, scored on training images of CIFAR-10 that it never saw. Means over seeds."
-        return plain_table("recipes", shown, note), mechanism.cheapest(table)
+    def commands(self) -> Output:
+        """The commands that make every run on this page again, and what the recorded runs cost."""
+        rows = {row for name in self._experiments for row in self.selection.rows(name)}
+        lines = []
+        for source in largest_first(source for source in self.sources if source.label in PROFILES):
+            names = list(dict.fromkeys(self._experiments))
+            if not source.small(Row()):
+                planned = PROFILES[source.label].experiments
+                names = [name for name in planned if any(map(source.runs, rows & set(self.selection.rows(name))))]
+            specs = source.selection.specs(names) if names else []
+            if records := list(filter(None, map(source.store.get, specs))):
+                runs = f"{len(records)} of its {counted(len(specs), 'run')}"
+                lines.append(f"# {source_label(source.label)}: {verdicts.cost(records)} for {runs}")
+                command = f"divlib reproduce {' '.join(names)} --profile {source.label} --fresh{self._options()}"
+                lines.append(
+                    " \\\n    ".join(textwrap.wrap(command, 80, break_on_hyphens=False, break_long_words=False))
+                )
+        return prose("\n".join(["```bash", *lines, f"divlib book{self._options()}", "```"]))
 
-    def gain(
-        self, first: Row | str, second: Row | str = "none", metric: str = "accuracy", severity: int = 5, at: str = "cpu"
-    ) -> Gain:
-        """The first row minus the second at the profile `at`, paired by seed.
+    def _options(self) -> str:
+        axes = {name: ",".join(map(str, values)) for name, values in self.selection.axes.items()}
+        return "".join(f" --set {shlex.quote(f'{k}={v}')}" for k, v in (axes | self.selection.overrides).items())
 
-        A method's name stands for the TreeNet of five on CIFAR-10; as `second`, for the first row with that method.
-        """
-        first = Row(first) if isinstance(first, str) else first
-        second = replace(first, method=second) if isinstance(second, str) else second
-        comparison = [first], [second], metric, severity
-        return Gain(Effect.of(self._runs(at), *comparison), 4 if first.is_fdl else 3, published_difference(*comparison))
-
-    def mean(self, row: Row | str, metric: str = "accuracy", severity: int = 5, at: str = "cpu") -> Number:
-        runs = self._runs(at)(Row(row) if isinstance(row, str) else row).values()
-        return Number(Series([record.value(metric, severity) for record in runs], dtype=float).mean())
-
-    def published(self, row: Row | str, metric: str = "accuracy", severity: int = 5) -> Number:
-        """What the papers print in place of our `mean`."""
-        return Number(published_mean(Row(row) if isinstance(row, str) else row, metric, severity))
-
-    def diverged(self, *rows: Row, at: str = "cpu") -> list[bool]:
-        """For each run of these rows, whether it diverged."""
-        return [record.diverged for row in rows for record in self._runs(at)(row).values()]
-
-    def frame(self, row: Row, table: str, at: str = "cpu") -> DataFrame:
-        """One of the records' tables, stacked over the row's seeds."""
-        return next((source.frame([row], table) for source in self.sources if source.label == at), DataFrame())
-
-    def say(self, *statements: Statement) -> Output:
-        """A paragraph of texts, and of pairs (text, check). On the shipped records a failed check is an error."""
-        ours = {path.name for source in self.sources for path in source.store.folder.glob("*.json")}
-        shipped = ours <= {path.name for path in SHIPPED.glob("*/*.json")}
-        return paragraph(statements, strict=shipped and self.parameters == Parameters(records=self.parameters.records))
-
-    def closest(self, severity: int, printed: str, readings: Mapping[str, str]) -> Output:
-        found = [closest(source, severity, printed, readings) for source in self.sources]
-        return prose("\n\n".join(filter(None, found)) or "*No record holds all of these readings.*")
+    def _changes(self) -> dict[str, Any]:
+        defaults = asdict(Parameters())
+        return {name: x for name, x in asdict(self.parameters).items() if x != defaults[name] and name != "records"}
 
     def _runs(self, profile: str) -> Runs:
         return next((source.runs for source in self.sources if source.label == profile), lambda row: {})
 
-    def _shown(self, rows: list[Row]) -> list[Results]:
-        """Those with runs, and the chosen profile if it should have some."""
-        found = [source for source in self.sources if any(map(source.runs, rows))]
-        expected = not found or any(map(self.main.plans, rows))
-        return [source for source in self.sources if source in found or (source is self.main and expected)]
+    def _has(self, source: Results, rows: list[Row]) -> bool:
+        """Whether it has runs of these rows, or is the chosen profile and should have some."""
+        if any(map(source.runs, rows)):
+            return True
+        nobody = not any(other.runs(row) for other in self.sources for row in rows)
+        return source is self.main and (nobody or any(map(source.plans, rows)))
 
-
-def _compares(source: Results, rows: list[Row], table: str, x: str | None) -> bool:
-    """Whether a profile has runs of a pair of these rows and, for a curve along `x`, more than one point."""
-    if sum(bool(source.runs(row)) for row in rows) < min(2, len(rows)):
-        return False
-    return x is None or len(set(source.frame(rows, table).get(x, ()))) > 1
-
-
-def _figure(source: Results, rows: list[Row], table: str, draw: Callable[[DataFrame], Figure]) -> tuple[Figure, str]:
-    frame = source.frame(rows, table)
-    if "method" not in frame or frame.empty:
-        return not_run(), provenance(source, rows) + gaps(source, rows)
-    seeds = frame.groupby(list(asdict(Row())), dropna=False).seed.nunique()
-    count = f" Seeds for each method: {' to '.join(map(str, sorted({seeds.min(), seeds.max()})))}."
-    return draw(frame), provenance(source, rows) + count + gaps(source, rows)
+    def _at_scale(self, rows: list[Row]) -> list[Results]:
+        """The sources that have run these rows on the papers' network; none if the reader has asked for, or made,
+        runs that these might hide."""
+        own = any(
+            source.store.own(spec).exists()
+            for source in self.sources
+            for row in rows
+            for spec in source.specs(row).values()
+        )
+        if own or self._changes():
+            return []
+        return [source for source in self.sources if any(source.runs(row) and not source.small(row) for row in rows)]

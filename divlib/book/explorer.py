@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from divlib.book.output import Output, prose
-from divlib.book.style import field_label, look, method_label
+from divlib.book.style import colour, field_label, method_label, scale_label
 from divlib.datasets.corruptions import CORRUPTIONS
 from divlib.display import TEMPLATES
 from divlib.study.papers.rows import Row
 from divlib.study.records import Record, measures
-from divlib.study.records.results import Results
+from divlib.study.records.results import Results, largest_first
 
 GROUPS = {
     "all 19": CORRUPTIONS,
@@ -23,22 +23,22 @@ def explorer(rows: list[Row], sources: Sequence[Results], note: str) -> Output:
     data: dict[str, dict[int, dict[str, list[float]] | None]] = {}
     counts: dict[str, dict[str, list[int]]] = {}
     settings = {row: _setting(row, rows) for row in rows}
-    for source in sources:
+    for source in largest_first(sources):
         for row in rows:
             runs = {seed: r for seed, r in source.runs(row).items() if r.diverged or r.content["corruptions"]}
             if runs:
-                key = "|".join((source.label, settings[row], method_label(row.method)))
+                key = "|".join((scale_label(source, row), settings[row], method_label(row.method)))
                 data[key] = {seed: None if record.diverged else _accuracies(record) for seed, record in runs.items()}
                 counts[key] = next((_counts(record) for record in runs.values() if not record.diverged), {})
     if not data:
         return prose("*The explorer has nothing to show: not run.*")
     present = [key.split("|") for key in data]
     choices = {
-        "profile": dict.fromkeys(key[0] for key in present),
-        "architecture": dict.fromkeys([*(key[1] for key in present), *settings.values()]),
+        "runs": dict.fromkeys(key[0] for key in present),
+        "architecture": dict.fromkeys(key[1] for key in present),
         "corruption": GROUPS,
     }
-    methods = {method_label(row.method): look(row.method)[0] for row in rows}
+    methods = {method_label(row.method): colour(row.method) for row in rows}
     content = {"runs": data, "counts": counts, "baseline": method_label("none")}
     html = TEMPLATES.get_template("explorer.html").render(choices=choices, methods=methods, data=content, note=note)
     return Output("text/html", html, "explorer of " + ", ".join(data))

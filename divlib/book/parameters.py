@@ -10,11 +10,12 @@ from typing import Any, get_type_hints
 from divlib._names import check_name
 from divlib._values import coerce
 from divlib.study.papers.selection import Selection
+from divlib.study.records.store import records_folder
 
 
 @dataclass(frozen=True, kw_only=True)
 class Parameters:
-    """None leaves a choice as each of the papers' tables has it."""
+    """None leaves a choice as each table and live experiment has it."""
 
     profile: str = "cpu"
     dataset: list[str] | None = None
@@ -27,6 +28,7 @@ class Parameters:
     records: str = "runs"
     train: bool = False
     fresh: bool = False
+    score_shipped: bool = False
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Parameters":
@@ -35,6 +37,8 @@ class Parameters:
         given = {name: _folder(value) if name == "records" else value for name, value in given.items()}
         parameters = cls(**{name: coerce(name, value, _TYPES[name]) for name, value in given.items()})
         parameters.selection()
+        if not parameters.train:
+            records_folder(parameters.records)
         return parameters
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from dataclasses import replace
 from typing import Any
 
 from divlib.datasets import BUILTIN
@@ -9,28 +10,24 @@ from divlib.display import PALETTE, counted
 from divlib.models import ENSEMBLES
 from divlib.spec import Spec
 from divlib.study.papers.methods import get_method
-from divlib.study.papers.rows import NETWORKS
+from divlib.study.papers.profiles import PROFILES
+from divlib.study.papers.rows import NETWORKS, Row
 from divlib.study.records.measures import QUANTITIES
+from divlib.study.records.results import Results
 
 _PARENTS = ("none", "sd", "adp", "nc", "chi2", "weight_cos", "noise_only", "fdl", "fdl_control")
-LOOKS = dict(zip(_PARENTS, PALETTE, strict=True)) | {"gaussian": ("#6A3D9A", "p"), "augmix": ("#8C510A", "<")}
-_OWN_COLOURS = ("#332288", "#117733", "#AA4499", "#999933", "#661100", "#EE3377")  # Paul Tol's
-# A variant is a star, but for those that meet another of their colour on one axis.
-_VARIANT_MARKERS = {"none_2x": "s", "noise_8": "v", "noise_32": "^", "noise_first_layer": "X"}
+LOOKS = {name: colour for name, (colour, _) in zip(_PARENTS, PALETTE, strict=True)}
+LOOKS |= {"gaussian": "#6A3D9A", "augmix": "#8C510A"}
+_OTHER_COLOURS = ("#332288", "#117733", "#AA4499", "#999933", "#661100", "#EE3377")  # Paul Tol's
 
 
-def look(method: str) -> tuple[str, str]:
-    """A variant has its parent's colour and a marker of its own. The user's regularizer has its own colour."""
+def colour(method: str) -> str:
+    """A variant has its parent's colour, and the user's regularizer one of its own."""
     declared = get_method(method)
     if declared.own:
-        return _OWN_COLOURS[zlib.crc32(declared.label.encode()) % len(_OWN_COLOURS)], "h"
+        return _OTHER_COLOURS[zlib.crc32(declared.label.encode()) % len(_OTHER_COLOURS)]
     parent = declared.fields.get("regularizer", method.partition("_")[0]).partition("+")[0].removesuffix("_chi2")
-    return LOOKS.get(method, (LOOKS.get(parent, LOOKS["none"])[0], _VARIANT_MARKERS.get(method, "*")))
-
-
-def line_style(method: str) -> str:
-    """A variant's line is dashed."""
-    return "-" if method in LOOKS or get_method(method).own else "--"
+    return LOOKS.get(method, LOOKS.get(parent, LOOKS["none"]))
 
 
 def method_label(method: str) -> str:
@@ -47,7 +44,9 @@ def dataset_label(name: str) -> str:
 
 
 def backbone_label(name: str) -> str:
-    return NETWORKS.get(name) or re.sub(r"^resnet(\d+)$", r"ResNet-\1", name.partition("@")[0])
+    return (NETWORKS | {"mnistnet": "ConvNet"}).get(name) or re.sub(
+        r"^resnet(\d+)$", r"ResNet-\1", name.partition("@")[0]
+    )
 
 
 def field_label(name: str, value: Any) -> str:
@@ -61,6 +60,7 @@ def field_label(name: str, value: Any) -> str:
         "filters": lambda: counted(f"{value:g}", "filter"),
         "norm": lambda: f"{value} norm",
         "length": lambda: f"{value:g} times the epochs",
+        "lr": lambda: f"rate {value:g}",
     }[name]()
 
 
@@ -70,3 +70,24 @@ def network_label(spec: Spec) -> str:
         return name
     stride = f" and first stride {spec.stride}" if spec.stride > 1 and spec.backbone != "vgg16" else ""
     return f"{name} of width {spec.width}{stride}"
+
+
+def source_label(name: str) -> str:
+    """A profile's scale in words, with the mark of a user's re-runs if `name` has it."""
+    profile, _, whose = name.partition(", ")
+    return ", ".join(filter(None, [PROFILES[profile].label, whose]))
+
+
+def scale_label(source: Results, row: Row) -> str:
+    """The network and the epochs that a source has for a row, before its method lengthens them."""
+    plain = replace(row, method="single", members=1) if row.is_fdl else replace(row, method="none", length=None)
+    spec = source.selection.spec(plain)
+    pretraining = int(spec.recipe.pretrain_epochs) if row.network == "convnet" else 0
+    parts = [backbone_label(spec.backbone), counted(spec.recipe.epochs + pretraining, "epoch")]
+    if spec.dataset != row.dataset:
+        parts.insert(0, dataset_label(spec.dataset))
+    if spec.backbone == "vgg16" and spec.width != 64:
+        parts[-2] = f"narrow {parts[-2]}"
+    if spec.corruptions == "official":
+        parts.append("official corruptions")
+    return ", ".join(filter(None, [*parts, source.label.partition(", ")[2]]))

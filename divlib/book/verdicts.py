@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -10,15 +10,17 @@ import pandas as pd
 from divlib.book.cells import interval
 from divlib.book.downloads import downloads, slug
 from divlib.book.output import Output, prose
-from divlib.book.style import field_label
+from divlib.book.style import field_label, method_label, scale_label, source_label
 from divlib.display import TEMPLATES, counted, number
 from divlib.study.papers.claims import Claim
-from divlib.study.papers.rows import COMPARED, Row
-from divlib.study.records import Measure
-from divlib.study.records.effects import MARGIN, Effect, largest_profile
+from divlib.study.papers.experiments import CLAIM_NAMES
+from divlib.study.papers.rows import Row
+from divlib.study.records import Measure, Record
+from divlib.study.records.effects import MARGIN, Effect
 from divlib.study.records.judgements import Judgement
 from divlib.study.records.results import Results
 
+VERDICTS = ("supported", "smaller than published", "contradicted", "inconclusive", "not tested at scale", "not run")
 _LIMITS = [step * 10.0**power for power in range(-3, 4) for step in (1, 2, 3, 5, 8)]
 _OUTCOMES = {"supported": "held", "contradicted": "failed"}  # of a prediction
 
@@ -28,8 +30,8 @@ def anchor(experiment: str, metric: str, severity: int | None) -> str:
     return slug("table", experiment, metric, severity or 0)
 
 
-def digits(claim: Claim) -> int:
-    return 4 if claim.rows[0].is_fdl else 3
+def digits(row: Row) -> int:
+    return 4 if row.is_fdl else 3
 
 
 def described(effect: Effect, digits: int = 3) -> str:
@@ -49,11 +51,11 @@ def summary(one: Judgement) -> dict[str, str]:
     return {
         "claim": claim.text,
         "measure": Measure.parse(claim.metric).label + (f" at severity {claim.severity}" if claim.severity else ""),
-        "published": "–" if one.published is None else number(one.published, digits(claim), sign=True),
-        "ours": described(one.effect, digits(claim)),
-        "profile": one.profile or "–",
+        "published": "–" if one.published is None else number(one.published, digits(claim.rows[0]), sign=True),
+        "ours": described(one.effect, digits(claim.rows[0])),
+        "scale": source_label(one.profile) if one.profile else "–",
         "pairs": seeds(one.effect),
-        "verdict": _outcome(claim, one.effect),
+        "verdict": _OUTCOMES.get(one.verdict, one.verdict) if claim.predicted else one.verdict,
         "holds published": inside,
         "survives Holm": ("yes" if one.survives_holm else "no") if decided else "–",
     }
@@ -72,39 +74,44 @@ def panels(judgements: Sequence[Judgement]) -> list[tuple[str, float, list[Judge
     return [(title, _reach(group), group) for title, group in grouped.items()]
 
 
-def scoreboard(judgements: Sequence[Judgement], note: str, chapter: str | None) -> Output:
+def scoreboard(judgements: Sequence[Judgement], sources: Sequence[Results], note: str, chapter: str | None) -> Output:
     """Without a `chapter`, it is the front page's, and links into the chapters."""
+    by_label = {source.label: source for source in sources}
 
     def line(one: Judgement) -> dict[str, Any]:
         claim = one.claim
-        page = "" if chapter else f"chapters/{claim.chapter}.html"
-        links = {"table": f"{page}#{anchor(claim.experiment, claim.metric, claim.severity)}"}
-        links["figure"] = f"{page}#{slug('figure', claim.chapter)}"
-        later = one.effects.get("cpu", Effect()).from_seed(claim.seen) if claim.seen else Effect()
-        return {"judged": one, "words": summary(one), "digits": digits(claim), "links": links, "later": later}
+        folder = "" if chapter else "chapters/"
+        return {
+            "judged": one,
+            "words": summary(one),
+            "digits": digits(claim.rows[0]),
+            "sides": _sides(claim),
+            "figure": f"{folder}{claim.chapter}.html#{slug(claim.section)}",
+            "table": f"{folder}tables.html#{anchor(claim.experiment, claim.metric, claim.severity)}",
+            "later": one.effects.get("cpu", Effect()).from_seed(claim.seen) if claim.seen else Effect(),
+            "scales": {label: scale_label(by_label[label], claim.rows[0]) for label in one.effects},
+            "command": _command(one, by_label),
+        }
 
-    able = {label for one in judgements for label, effect in one.effects.items() if effect.enough}
-    if mixed := len(able.union(_deciding(judgements))) > 1:
-        note += " The square beside a verdict has the colour of the profile that decides it."
     shown = pd.DataFrame(map(summary, judgements))
     numbers = [
         {"published": x.published, "effect": x.effect.mean, "low": x.effect.interval[0], "high": x.effect.interval[1]}
         for x in judgements
     ]
-    files = downloads(
-        slug("claims", chapter or ""), shown.drop(columns=["published", "ours"]).join(pd.DataFrame(numbers)), shown
-    )
-    files += [downloads(slug("seeds", chapter or ""), *[_pairs(judgements)] * 2)[0] | {"label": "every seed as CSV"}]
+    data = shown.drop(columns=["published", "ours"]).join(pd.DataFrame(numbers))
+    name = "predictions" if judgements[0].claim.predicted else slug("claims", chapter or "")
+    printable = shown.drop(columns=["holds published", "survives Holm"]).rename(columns={"pairs": "seeds"})
+    files = downloads(name, data, printable, "The claims and their verdicts, with 95% intervals.", ["claim", "measure"])
+    every_seed = _pairs(judgements)
+    files.append(downloads(f"{name}-seeds", every_seed, every_seed, "")[0] | {"label": "every seed as CSV"})
     html = TEMPLATES.get_template("scoreboard.html").render(
         panels=[(title, reach, list(map(line, group))) for title, reach, group in panels(judgements)],
-        sources=list(dict.fromkeys(label for one in judgements for label in one.effects)),
-        mixed=mixed,
+        sources={x.label: source_label(x.label) for x in sources if any(x.label in one.effects for one in judgements)},
         published=any(one.published is not None for one in judgements),
         note=note,
         downloads=files,
         number=number,
         described=described,
-        outcome=_outcome,
         seeds=seeds,
         margin=MARGIN,
     )
@@ -115,61 +122,36 @@ def tally(judgements: Sequence[Judgement]) -> Output:
     sentences = []
     for whose, ours in (("the papers'", False), ("our own", True)):
         counts = Counter(one.verdict for one in judgements if one.claim.ours == ours)
-        shown = ["supported", "contradicted", "inconclusive"] + ["not run"] * ("not run" in counts)
-        parts = [f"{counts[verdict]} {verdict}" if ours else f"**{counts[verdict]} {verdict}**" for verdict in shown]
-        sentences.append(f"Of {whose} {counts.total()} claims: {', '.join(parts[:-1])} and {parts[-1]}.")
-    if len(deciding := _deciding(judgements)) > 1:
-        *most, last = (f"{count} at `{profile}`" for profile, count in deciding.most_common())
-        sentences.append(f"In all, we judge {', '.join(most)} and {last}.")
+        parts = [f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict] or verdict == "contradicted"]
+        *most, last = parts if ours else [f"**{part}**" for part in parts]
+        sentences.append(f"Of {whose} {counts.total()} claims: {', '.join(most)} and {last}.")
     return prose(" ".join(sentences))
 
 
-def noise_or_diversity(sources: Sequence[Results]) -> Output:
-    """Whether Sample Diversity's gain needs its loss, for each architecture that has been run."""
-    paragraphs, missing = [], []
-    for kind in COMPARED:
-        name = field_label("architecture", kind)
-
-        def effects(first: str, second: str, kind: str = kind) -> dict[str, Effect]:
-            return {s.label: Effect.of(s.runs, [Row(first, kind)], [Row(second, kind)], "accuracy", 5) for s in sources}
-
-        if (profile := largest_profile(effects("sd", "noise_only"))) is None:
-            missing.append(name)
-            continue
-        pairs = [("sd", "none"), ("noise_only", "none"), ("sd", "noise_only")]
-        sd, noise, beyond = (effects(*pair)[profile] for pair in pairs)
-        # An effect with other seeds than those in the heading says so.
-        by_sd, by_noise = (described(one) + f" ({seeds(one)})" * (seeds(one) != seeds(beyond)) for one in (sd, noise))
-        paragraphs.append(
-            f"**{name}** (CIFAR-10, `{profile}` profile, {seeds(beyond)}). Against independent training, accuracy "
-            f"at severity 5 changes by {by_sd} with Sample Diversity, and by {by_noise} with the noise "
-            f"batch and no diversity loss. The loss itself accounts for {described(beyond)}. {_reading(noise, beyond)}"
-        )
-    if missing:
-        paragraphs.append(f"Sample Diversity against its noise-only control is not run for: {', '.join(missing)}.")
-    return prose("\n\n".join(paragraphs))
+def cost(records: Iterable[Record]) -> str:
+    """How long these runs trained, on whatever machines made them."""
+    minutes = sum(record.value("training_cpu_seconds") for record in records) / 60
+    return f"{minutes / 60:.0f} core-hours" if minutes > 120 else f"{minutes:.0f} core-minutes"
 
 
-def _outcome(claim: Claim, effect: Effect) -> str:
-    verdict = effect.verdict(claim.expect)
-    return _OUTCOMES.get(verdict, verdict) if claim.predicted else verdict
+def _command(one: Judgement, sources: Mapping[str, Results]) -> str:
+    """How to make a claim's runs again, at the scale that is shown."""
+    if not one.profile:
+        return ""
+    records = {record.id: record for row in one.claim.rows for record in sources[one.profile].runs(row).values()}
+    return f"divlib reproduce {CLAIM_NAMES[one.claim]} --profile {one.profile} --fresh  # {cost(records.values())}"
 
 
-def _deciding(judgements: Sequence[Judgement]) -> Counter[str]:
-    """How many of these claims each profile decides."""
-    return Counter(one.profile for one in judgements if one.profile)
+def _sides(claim: Claim) -> list[str]:
+    """The methods on each side, with whatever else tells its rows apart."""
+    varied = [name for name in ("architecture", "members") if len({getattr(row, name) for row in claim.rows}) > 1]
 
+    def name(row: Row) -> str:
+        return ", ".join([method_label(row.method), *(field_label(key, getattr(row, key)) for key in varied)])
 
-def _reading(noise: Effect, beyond: Effect) -> str:
-    if not (noise.enough and beyond.enough):
-        return "These runs are too few to tell the two apart."
-    if beyond.interval[0] > 0:
-        return "So the diversity loss adds something that the noise alone does not."
-    if noise.interval[0] <= 0:
-        return "Neither the noise nor the loss has a benefit that these runs can establish."
-    if beyond.interval[1] <= MARGIN:
-        return "The control matches or beats Sample Diversity, so **at this scale the gain is not from diversity**."
-    return "**The noise alone gives a gain, with no diversity loss.** Whether the loss adds to it is still open."
+    joint = " plus " if claim.count == 1 else " and "
+    sides = [list(dict.fromkeys(map(name, rows))) for rows in (claim.first, claim.second)]
+    return [("mean of " if claim.count > 1 and len(names) > 1 else "") + joint.join(names) for names in sides]
 
 
 def _reach(judgements: Sequence[Judgement]) -> float:

@@ -16,6 +16,16 @@ TEMPLATES = Environment(loader=PackageLoader(__name__), autoescape=True, trim_bl
 _COLOURS = ("#555555", "#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#882255", "#44AA99")
 PALETTE = tuple(zip(_COLOURS, "osPv^XDsD", strict=True))
 WIDTH = 7.2  # inches
+THEME = {
+    **sns.axes_style("ticks"),
+    **sns.plotting_context("paper", font_scale=1.05),
+    "axes.grid": True,
+    "grid.color": "#e8e8e8",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "text.parse_math": False,
+}
 
 
 def counted(count: object, noun: str) -> str:
@@ -33,9 +43,7 @@ def number(value: float, digits: int = 3, sign: bool = False) -> str:
 
 
 def theme() -> AbstractContextManager[Any]:
-    settings = sns.axes_style("ticks") | sns.plotting_context("paper", font_scale=1.05)
-    grid = {"axes.grid": True, "grid.color": "#e8e8e8", "axes.spines.top": False, "axes.spines.right": False}
-    return mpl.rc_context(settings | grid | {"legend.frameon": False, "text.parse_math": False})
+    return mpl.rc_context(THEME)
 
 
 def canvas(rows: int, columns: int, height: float = 2.3, **shared: Any) -> tuple[Figure, Any]:

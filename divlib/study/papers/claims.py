@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from divlib.study.papers.rows import Row
 
+_Place = tuple[str, str, str]  # a claim's chapter, section and experiment
 _NAMES = {"deep": "Deep Ensemble", "tree": "TreeNet", "batch": "BatchEnsemble"}
 
 
@@ -13,6 +14,7 @@ class Claim:
     """The effect is the sum of `metric` over the `first` rows minus that over the `second`, divided by `count`.
 
     Attributes:
+        section: the heading, in its chapter, of the figure that shows it.
         experiment: the one whose table holds these rows.
         published_as: the printed metric, where we measure another that may be what it means. Such a claim is ours.
         seen: how many `cpu` seeds had been looked at before their number was fixed.
@@ -20,6 +22,7 @@ class Claim:
     """
 
     chapter: str
+    section: str
     experiment: str
     text: str
     first: tuple[Row, ...]
@@ -38,32 +41,34 @@ class Claim:
         return self.first + self.second
 
 
-def _each(chapter: str, text: str, first: str, second: str, **options: Any) -> list[Claim]:
+def _claim(place: _Place, text: str, first: Row, second: Row, **options: Any) -> Claim:
+    return Claim(*place, text, (first,), (second,), **options)
+
+
+def _tree(place: _Place, text: str, first: str = "sd", second: str = "none", **options: Any) -> Claim:
+    return _claim(place, f"{text} (TreeNet)", Row(first), Row(second), **options)
+
+
+def _each(place: _Place, text: str, first: str, second: str, **options: Any) -> list[Claim]:
     """One claim for each of the first paper's ensembles."""
-    experiment = "why" if chapter == "why" else "table1"
-    claims = {
-        k: Claim(chapter, experiment, f"{text} ({name})", (Row(first, k),), (Row(second, k),), **options)
-        for k, name in _NAMES.items()
-    }
-    return [claim if kind == "tree" else replace(claim, seen=3) for kind, claim in claims.items()]
+    return [
+        _claim(
+            place, f"{text} ({name})", Row(first, kind), Row(second, kind), seen=5 if kind == "tree" else 3, **options
+        )
+        for kind, name in _NAMES.items()
+    ]
 
 
-def _of_two(kind: str, experiment: str) -> Claim:
-    sd, independent = Row("sd", kind, members=2), Row("none", kind, members=2)
-    return Claim("architectures", experiment, f"{_SD} ({_NAMES[kind]} of 2)", (sd,), (independent,), seen=0)
+def _on(dataset: str, table: str, text: str, **options: Any) -> Claim:
+    place = ("shift", "Fig. 2: CIFAR-100 and SVHN", table)
+    return _claim(
+        place, f"{text} (TreeNet)", Row("sd", dataset=dataset), Row("none", dataset=dataset), seen=1, **options
+    )
 
 
-def _tree(
-    chapter: str,
-    experiment: str,
-    text: str,
-    first: str = "sd",
-    second: str = "none",
-    dataset: str = "cifar10",
-    **options: Any,
-) -> Claim:
-    rows = (Row(first, dataset=dataset),), (Row(second, dataset=dataset),)
-    return Claim(chapter, experiment, f"{text} (TreeNet)", *rows, **options)
+def _of_two(kind: str, table: str) -> Claim:
+    rows = Row("sd", kind, members=2), Row("none", kind, members=2)
+    return _claim((*_SIZES, table), f"{_SD} ({_NAMES[kind]} of 2)", *rows, seen=0)
 
 
 def _mnist(*widths: int) -> tuple[tuple[Row, ...], tuple[Row, ...]]:
@@ -77,46 +82,55 @@ _ECE: dict[str, Any] = {"metric": "ece_scaled", "expect": "lower"}
 _CLEAN_T: dict[str, Any] = {"metric": "ece_clean_t", "expect": "lower", "published_as": "ece_scaled", "ours": True}
 _OWN_SIZE: dict[str, Any] = {"metric": "auroc/confidence/tinyimagenet64", "published_as": "auroc", "ours": True}
 _FDL: dict[str, Any] = {"severity": 0, "seen": 3}
-_TWO_RESNETS, _ONE_RESNET, _CONTROL = (
-    (Row(m, "fdl", members=n),) for m, n in (("fdl", 2), ("single", 1), ("fdl_control", 2))
-)
+_TWO_RESNETS = Row("fdl", "fdl", members=2)
+
+_TABLE_1 = ("shift", "Table 1, reproduced", "table1")
+_SEVERITIES = ("shift", "The gain at each severity", "table1")
+_CALIBRATION = ("shift", "Table 6: NLL and calibration")
+_DISAGREEMENT = ("regularizers", "Fig. 6: disagreement, and what it buys")
+_SIZES = ("architectures", "Fig. 3: the number of members")
+_SHARING = ("architectures", "Does the regularizer help most where most is shared?")
+_TABLE_3 = ("ablations", "Table 3: the variants", "table3")
+_CIFAR = ("fdl", "Table 2: CIFAR-10", "fdl2")
+_MNIST = ("fdl", "Table 1: MNIST", "fdl1")
+_CONTROL = ("why", "Is it diversity?", "why")
 
 OF_TWO = (_of_two("deep", "table11"), _of_two("tree", "table10"), _of_two("batch", "table11"))
 
 # fmt: off
 CLAIMS = (
-    *_each("shift", _SD, "sd", "none"),
-    _tree("shift", "table1", "SD matches independent training on clean data", severity=0, expect="equal"),
-    _tree("shift", "table6", f"{_SD} on NLL", **_NLL),
-    _tree("shift", "table1", f"{_SD} on ECE", **_ECE),
-    _tree("shift", "readings", f"{_SD} on ECE at the clean temperature", **_CLEAN_T),
-    _tree("shift", "readings", f"{_ADP} on ECE at the clean temperature", "adp", **_CLEAN_T),
-    _tree("shift", "table8", f"{_SD} on CIFAR-100", dataset="cifar100", seen=1),
-    _tree("shift", "table7", "SD matches independent training on SVHN", dataset="svhn", expect="equal", seen=1),
-    _tree("ood", "table2", f"{_SD} on OOD AUROC", metric="auroc", severity=0),
-    _tree("ood", "readings", f"{_SD} on OOD AUROC at 64 pixels", severity=0, **_OWN_SIZE),
-    _tree("regularizers", "fig5", f"{_ADP} on ECE", "adp", **_ECE),
-    _tree("regularizers", "fig5", "SD beats ADP", "sd", "adp"),
-    _tree("regularizers", "fig6", "SD's members disagree more than independent ones", metric="disagreement"),
+    *_each(_TABLE_1, _SD, "sd", "none"),
+    _tree(_SEVERITIES, "SD matches independent training on clean data", severity=0, expect="equal"),
+    _tree((*_CALIBRATION, "table6"), f"{_SD} on NLL", **_NLL),
+    _tree((*_CALIBRATION, "table1"), f"{_SD} on ECE", **_ECE),
+    _tree((*_CALIBRATION, "readings"), f"{_SD} on ECE at the clean temperature", **_CLEAN_T),
+    _tree((*_CALIBRATION, "readings"), f"{_ADP} on ECE at the clean temperature", "adp", **_CLEAN_T),
+    _on("cifar100", "table8", f"{_SD} on CIFAR-100"),
+    _on("svhn", "table7", "SD matches independent training on SVHN", expect="equal"),
+    _tree(("ood", "Table 2: Tiny ImageNet", "table2"), f"{_SD} on OOD AUROC", metric="auroc", severity=0),
+    _tree(("ood", "Table 2: Tiny ImageNet", "readings"), f"{_SD} on OOD AUROC at 64 pixels", severity=0, **_OWN_SIZE),
+    _tree((*_DISAGREEMENT, "table6"), f"{_ADP} on ECE", "adp", **_ECE),
+    _tree((*_DISAGREEMENT, "table6"), "SD beats ADP", "sd", "adp"),
+    _tree((*_DISAGREEMENT, "fig6"), "SD's members disagree more than independent ones", metric="disagreement"),
     *OF_TWO,
-    Claim("architectures", "table11", "SD gains more NLL on the BatchEnsemble than on the Deep Ensemble",
+    Claim(*_SHARING, "table11", "SD gains more NLL on the BatchEnsemble than on the Deep Ensemble",
           (Row("sd", "batch"), Row("none", "deep")), (Row("none", "batch"), Row("sd", "deep")), seen=3, **_NLL),
-    Claim("architectures", "cost", "A TreeNet with SD beats an independent Deep Ensemble",
-          (Row("sd"),), (Row("none", "deep"),), seen=3),
-    Claim("architectures", "table10", "A TreeNet of 2 with SD beats an independent TreeNet of 5",
-          (Row("sd", members=2),), (Row("none"),)),
-    _tree("ablations", "table3", "SD+ADP beats SD", "sd+adp", "sd"),
-    _tree("ablations", "table3", "SD-χ² matches SD", "sd_chi2", "sd", expect="equal"),
-    _tree("ablations", "table3", "SD beats its warm-up alone", "sd", "ortho_ood"),
-    _tree("ablations", "table3", "Uniform noise beats Tiny ImageNet as noise", "sd", "sd_imagenet"),
-    Claim("fdl", "fdl2", "Two FDL ResNets beat one, on clean data", _TWO_RESNETS, _ONE_RESNET, **_FDL),
-    Claim("fdl", "fdl1", "Two FDL nets of 16 filters beat one of 32, on clean MNIST", *_mnist(32), **_FDL),
-    Claim("fdl", "fdl1", "Two half-sized FDL nets beat one on clean MNIST, over the eight widths",
-          *_mnist(2, 4, 8, 16, 32, 64, 128, 256), count=8, severity=0, seen=1),
-    *_each("why", "The noise-only control beats independent training", "noise_only", "none", ours=True),
-    *_each("why", "SD beats the noise-only control", "sd", "noise_only", ours=True),
-    Claim("fdl", "fdl2", "Two FDL ResNets beat their control, on clean data", _TWO_RESNETS, _CONTROL,
-          ours=True, **_FDL),
+    _claim((*_SHARING, "cost"), "A TreeNet with SD beats an independent Deep Ensemble",
+           Row("sd"), Row("none", "deep"), seen=3),
+    _claim((*_SIZES, "table10"), "A TreeNet of 2 with SD beats an independent TreeNet of 5",
+           Row("sd", members=2), Row("none")),
+    _tree(_TABLE_3, "SD+ADP beats SD", "sd+adp", "sd"),
+    _tree(_TABLE_3, "SD-χ² matches SD", "sd_chi2", "sd", expect="equal"),
+    _tree(_TABLE_3, "SD beats its warm-up alone", "sd", "ortho_ood"),
+    _tree(_TABLE_3, "Uniform noise beats Tiny ImageNet as noise", "sd", "sd_imagenet"),
+    _claim(_CIFAR, "Two FDL ResNets beat one, on clean data", _TWO_RESNETS, Row("single", "fdl", members=1), **_FDL),
+    Claim(*_MNIST, "Two FDL nets of 16 filters beat one of 32, on clean MNIST", *_mnist(32), severity=0, seen=0),
+    Claim(*_MNIST, "Two half-sized FDL nets beat one on clean MNIST, over the eight widths",
+          *_mnist(2, 4, 8, 16, 32, 64, 128, 256), count=8, severity=0, seen=0),
+    *_each(_CONTROL, "The noise-only control beats independent training", "noise_only", "none", ours=True),
+    *_each(_CONTROL, "SD beats the noise-only control", "sd", "noise_only", ours=True),
+    _claim(_CIFAR, "Two FDL ResNets beat their control, on clean data",
+           _TWO_RESNETS, Row("fdl_control", "fdl", members=2), ours=True, **_FDL),
 )
 # fmt: on
 CLAIMED_ROWS = tuple(dict.fromkeys(row for claim in CLAIMS for row in claim.rows))

@@ -7,6 +7,7 @@ from typing import Any
 
 from divlib._names import check_name
 from divlib.study.papers.claims import CLAIMED_ROWS, CLAIMS
+from divlib.study.papers.predictions import PREDICTIONS
 from divlib.study.papers.rows import COMPARED, Row
 
 
@@ -152,6 +153,12 @@ PRESETS = {
 }
 
 
+# Each claim and prediction is an experiment too, whose name stands beside it in the book.
+CLAIM_NAMES = {claim: f"claim{number}" for number, claim in enumerate((*CLAIMS, *PREDICTIONS), start=1)}
+_ALL = EXPERIMENTS | PRESETS | {name: Experiment(claim.text, claim.rows) for claim, name in CLAIM_NAMES.items()}
+
+
 def get_experiment(name: str) -> Experiment:
-    check_name("experiment", name, EXPERIMENTS | PRESETS)
-    return (EXPERIMENTS | PRESETS)[name]
+    if name not in _ALL:
+        check_name("experiment", name, EXPERIMENTS | PRESETS)
+    return _ALL[name]

@@ -1,17 +1,27 @@
 """What should happen if noise helps by inflating the batch variance of the channels that respond to fine detail."""
 
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from divlib.study.papers.claims import Claim
 from divlib.study.papers.rows import Row
 
 single = partial(Row, architecture="deep", members=1)
-_predicted = partial(Claim, "mechanism", "mechanism", ours=True, predicted=True, seen=0)
+
+
+def _predicted(
+    text: str,
+    first: tuple[Row, ...],
+    second: tuple[Row, ...],
+    section: str = "Is it the batch statistics?",
+    **options: Any,
+) -> Claim:
+    return Claim("why", section, "mechanism", text, first, second, ours=True, predicted=True, seen=0, **options)
 
 
 def _gains(text: str, length: int | None = None) -> Claim:
-    return _predicted(text, (single("noise_only", length=length),), (single("none", length=length),))
+    sides = (single("noise_only", length=length),), (single("none", length=length),)
+    return _predicted(text, *sides, "Does it outlast short training?") if length else _predicted(text, *sides)
 
 
 def _keeps(text: str, method: str, expect: Literal["higher", "lower"] = "higher") -> Claim:

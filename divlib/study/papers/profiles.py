@@ -15,6 +15,7 @@ class Profile:
     """What a profile puts in place of the papers' data, networks and schedules.
 
     Attributes:
+        label: its scale, as the book names it.
         settings: go into every spec; `fdl` and `mnist` into those of FDL's runs on CIFAR and on MNIST.
         networks: what stands in for each of the papers' networks.
         dataset: stands in for every data set. Such a profile illustrates, and supports no verdict.
@@ -23,6 +24,7 @@ class Profile:
         experiments: those that it runs unless others are named.
     """
 
+    label: str
     settings: dict[str, Any]
     fdl: dict[str, Any] = field(default_factory=dict)
     mnist: dict[str, Any]
@@ -71,6 +73,7 @@ _CPU_SEEDS = {
 }
 
 _PAPER = Profile(
+    label="ResNet-20, 320 epochs, official corruptions",
     settings={"epochs": 320, "lr": 1e-4, "schedule": "constant", "shift": "full", "corruptions": "official"},
     fdl={"epochs": 400, "schedule": "exponential"},
     mnist={"epochs": 400, "pretrain_epochs": 10},
@@ -83,6 +86,7 @@ _PAPER = Profile(
 # From the smallest to the largest.
 PROFILES = {
     "smoke": Profile(
+        label="the digits",
         settings={"epochs": 3, "batch_size": 64, "lr": 2e-2, "crop": 0},
         fdl={"batch_size": 64},
         mnist={"epochs": 1, "pretrain_epochs": 3, "batch_size": 64},
@@ -90,6 +94,7 @@ PROFILES = {
         dataset="digits",
     ),
     "cpu": Profile(
+        label="small networks",
         settings={"subset": "reduced", "epochs": 4, "lr": 1e-2, "crop": 2},
         mnist={"epochs": 2, "pretrain_epochs": 4},
         networks=_scaled(width=16, stride=2, vgg_width=8),
@@ -97,18 +102,21 @@ PROFILES = {
         seeds=_CPU_SEEDS,
     ),
     "overnight": Profile(
+        label="ResNet-20, 16 epochs",
         settings={"subset": "reduced", "epochs": 16, "lr": 1e-2},
         mnist={"epochs": 6, "pretrain_epochs": 10},
         seeds=_OVERNIGHT_SEEDS,
         experiments=_OVERNIGHT,
     ),
     "gpu": Profile(
+        label="ResNet-20, 30 epochs",
         settings={"subset": "reduced", "epochs": 30, "lr": 1e-2},
         mnist={"epochs": 20, "pretrain_epochs": 10},
         seeds=_FULL_SIZE_SEEDS,
     ),
     "protocol": replace(
         _PAPER,
+        label="ResNet-20, 320 epochs",
         settings=_PAPER.settings | {"subset": "reduced", "corruptions": "generated"},
         seeds={},
         experiments=("rates", "pairs"),

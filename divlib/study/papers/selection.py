@@ -51,7 +51,9 @@ class Selection:
         return cls(profile, axes, named(typed({name: value for name, value in settings.items() if name not in AXES})))
 
     def rows(self, experiment: str) -> list[Row]:
-        rows = get_experiment(experiment).rows
+        return self.narrowed(get_experiment(experiment).rows)
+
+    def narrowed(self, rows: Sequence[Row]) -> list[Row]:
         # The two papers have different architectures and methods, so each one's rows are chosen on their own.
         return [row for fdl in (False, True) for row in self._chosen([r for r in rows if r.is_fdl == fdl], fdl)]
 

@@ -62,13 +62,11 @@ class Effect:
 
     @property
     def error(self) -> float:
-        count = len(self.pairs)
-        return float(np.std([pair.difference for pair in self.pairs], ddof=1) / count**0.5) if count > 1 else math.nan
+        return _standard_error([pair.difference for pair in self.pairs])
 
     @property
     def interval(self) -> tuple[float, float]:
-        half = float(stdtrit(len(self.pairs) - 1, 1 - ALPHA / 2)) * self.error
-        return self.mean - half, self.mean + half
+        return t_interval([pair.difference for pair in self.pairs])
 
     @property
     def enough(self) -> bool:
@@ -103,6 +101,19 @@ class Effect:
         if not (self.enough and distance):
             return 1.0
         return float(2 * stdtr(len(self.pairs) - 1, -distance / self.error)) if self.error else 0.0
+
+
+def t_interval(values: Sequence[float]) -> tuple[float, float]:
+    """The 95% interval of the values' mean; NaN for fewer than two."""
+    if len(values) < 2:
+        return math.nan, math.nan
+    mean = float(np.mean(values))
+    half = float(stdtrit(len(values) - 1, 1 - ALPHA / 2)) * _standard_error(values)
+    return mean - half, mean + half
+
+
+def _standard_error(values: Sequence[float]) -> float:
+    return float(np.std(values, ddof=1) / len(values) ** 0.5) if len(values) > 1 else math.nan
 
 
 def effect_of(claim: Claim, runs: Runs) -> Effect:

@@ -2,14 +2,11 @@
 
 import filecmp
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
 
 from divlib.spec import Spec
 from divlib.study.papers.profiles import MOST_SEEDS, PROFILES
@@ -34,9 +31,16 @@ class Results:
         if row not in self._specs:
             self._specs[row] = {}
             with suppress(ValueError):
-                seeds = self.selection.axes.get("seed", range(MOST_SEEDS))
-                self._specs[row] = {seed: self.selection.spec(row, seed) for seed in seeds}
+                self._specs[row] = {seed: self.selection.spec(row, seed) for seed in self._seeds}
         return self._specs[row]
+
+    @cached_property
+    def _seeds(self) -> list[int]:
+        """Those asked for; or else every one that a profile plans, or that the user has run."""
+        if "seed" in self.selection.axes:
+            return self.selection.axes["seed"]
+        added = {record.spec.recipe.seed for record in replace(self.store, fresh=True).all()}
+        return sorted(added.union(range(MOST_SEEDS)))
 
     def runs(self, row: Row) -> dict[int, Record]:
         """Every seed that has a record, whether or not the profile plans it."""
@@ -58,31 +62,16 @@ class Results:
         counts = Counter(setup for row in rows for setup in sorted({run.setup for run in self.runs(row).values()}))
         return max(counts, key=counts.__getitem__, default=None)
 
+    def small(self, row: Row) -> bool:
+        """Whether a smaller network, or other data, stand in for the papers'."""
+        return not PROFILES[self.selection.profile].judges([row])
+
     def forget(self) -> None:
         self._records.clear()
 
-    def frame(self, rows: list[Row], table: str) -> pd.DataFrame:
-        """One of the records' tables, stacked over the finished runs, with the row's fields and the seed.
 
-        `attrs["varied"]` lists the fields in which the rows differ, whether or not they have been run.
-        """
-        runs = [(row, seed, record) for row in rows for seed, record in self.runs(row).items() if not record.diverged]
-        frames = [record.table(table).assign(**_as_run(row, record), seed=seed) for row, seed, record in runs]
-        stacked = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
-        stacked.attrs["varied"] = [key for key in asdict(Row()) if len({getattr(row, key) for row in rows}) > 1]
-        return stacked
-
-
-def _as_run(row: Row, record: Record) -> dict[str, Any]:
-    """A row's fields, naming the data and the network that the profile put in place of the paper's."""
-    spec = record.content["spec"]
-    comparable = row if spec["dataset"] == row.dataset else None  # with the published one
-    cost = {
-        "epochs": spec["epochs"],
-        "setup": record.setup,
-        "training_cpu_seconds": record.value("training_cpu_seconds"),
-    }
-    return asdict(row) | {"dataset": spec["dataset"], "backbone": spec["backbone"], "row": comparable} | cost
+def largest_first(sources: Iterable[Results]) -> list[Results]:
+    return sorted(sources, key=lambda source: -list(PROFILES).index(source.selection.profile))
 
 
 def sources(selection: Selection, root: Path, fresh: bool) -> Iterator[Results]:

@@ -1,0 +1,94 @@
+"""What the chapters' figures share: their look, their panels, and the way that they are shown."""
+
+import base64
+import io
+import textwrap
+from collections.abc import Iterator
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from IPython.display import display
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from divlib.book.captions import of_frame
+from divlib.book.output import Output, note
+from divlib.display import THEME, WIDTH, legend
+from divlib.study.records.effects import FEWEST_PAIRS, t_interval
+
+MOST_PANELS = 4
+ON_ANY_GROUND = "#808080"  # a grey that can be read on white and on black
+_SCALES = ("#D55E00", "#009E73", "#CC79A7", "#E69F00", "#332288", "#882255")
+
+
+def use_theme() -> None:
+    plt.rcParams.update(THEME | {"figure.figsize": (WIDTH, 2.8), "figure.constrained_layout.use": True})
+
+
+def colours(frame: pd.DataFrame) -> dict[str, str]:
+    """A seaborn palette for the columns `label` and `scale`. A method has one colour throughout the book."""
+    palette = dict(zip(frame.label, frame.colour, strict=True))
+    if "scale" in frame:
+        palette |= {"published": "#1f8fd6"}
+        palette |= dict.fromkeys(frame.scale[frame.small], "#999999")
+        others = [scale for scale in frame.scale.unique() if scale not in palette]
+        palette |= {scale: _SCALES[place % len(_SCALES)] for place, scale in enumerate(others)}
+    return palette
+
+
+def interval(values: pd.Series) -> tuple[float, float]:
+    """For seaborn's `errorbar`: the 95% t interval of the seeds' mean, from three seeds up."""
+    found = values.dropna().tolist()
+    return t_interval(found) if len(found) >= FEWEST_PAIRS else (np.nan, np.nan)
+
+
+def panels(
+    frame: pd.DataFrame, by: str = "scale", height: float = 2.8
+) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
+    """A figure with a titled panel for each of the first four values of a column, and each panel with its rows."""
+    parts = list(frame.groupby(by, sort=False))
+    figure = plt.figure(figsize=(WIDTH, height))
+    if len(parts) > MOST_PANELS:
+        figure.supxlabel(f"Left out: {'; '.join(str(title) for title, _ in parts[MOST_PANELS:])}", size=8, wrap=True)
+        parts = parts[:MOST_PANELS]
+    axes = figure.subplots(1, len(parts), sharex=True, sharey=True, squeeze=False)[0] if parts else []
+    for ax, (title, _) in zip(axes, parts, strict=True):
+        ax.set_title(textwrap.fill(str(title), 80 // len(parts)))
+    return figure, [(ax, part) for ax, (_, part) in zip(axes, parts, strict=True)]
+
+
+def show(figure: Figure, runs: pd.DataFrame | None = None, caption: str = "") -> None:
+    """Display a figure with one legend above it, and a caption that says which `runs` it shows.
+
+    The figure stays usable, as in `figure.savefig("mine.pdf")`.
+    """
+    plt.close(figure)
+    if runs is not None and runs.empty:
+        display(
+            note("No run that these parameters ask for has a record, so there is no figure. Set train to make them.")
+        )
+        return
+    if keyed := [ax.get_legend() for ax in figure.axes if ax.get_legend()]:
+        legend(figure)
+        for box in keyed:
+            box.remove()
+    photographs = any(np.ndim(image.get_array()) == 3 for ax in figure.axes for image in ax.images)
+    if photographs:  # a dark page inverts a plot's colours, and must not invert these
+        for ax in figure.axes:
+            ax.title.set_color(ON_ANY_GROUND)
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=170, transparent=photographs, metadata={"Software": None})
+    display(Output("image/png", base64.b64encode(buffer.getvalue()).decode(), "\n".join(_numbers(figure)) or "figure"))
+    if text := " ".join(filter(None, [caption, "" if runs is None else of_frame(runs)])):
+        display(note(text))
+
+
+def _numbers(figure: Figure) -> Iterator[str]:
+    """What each panel draws, as text, since nbval compares no pictures."""
+    for ax in figure.axes:
+        marks = [line.get_xydata() for line in ax.lines]
+        marks += [points.get_offsets() for points in ax.collections]
+        marks += [[(bar.get_width(), bar.get_height()) for bar in bars] for bars in ax.containers]
+        values = [" ".join(f"{round(x, 4) + 0.0:g}" for x in np.ravel(mark)) for mark in marks if np.size(mark)]
+        if values:
+            yield " | ".join([ax.get_title(), ax.get_xlabel(), ax.get_ylabel(), *values])
