@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from divlib.evaluation import calibrate, evaluate
     from divlib.models import (
         BatchEnsemble,
+        CustomEnsemble,
         DeepEnsemble,
         FDLEnsemble,
         TreeNet,
@@ -31,6 +32,7 @@ _EXPORTS = {
     "metrics": (),
     "models": (
         "BatchEnsemble",
+        "CustomEnsemble",
         "DeepEnsemble",
         "FDLEnsemble",
         "TreeNet",

@@ -3,6 +3,7 @@
 from divlib.models.backbones import backbone
 from divlib.models.batch import BatchEnsemble
 from divlib.models.branched import DeepEnsemble, TreeNet
+from divlib.models.custom import CustomEnsemble
 from divlib.models.ensemble import Ensemble
 from divlib.models.fdl import FDLEnsemble
 from divlib.models.kinds import ENSEMBLES
@@ -12,6 +13,7 @@ from divlib.models.storage import load, save
 __all__ = [
     "ENSEMBLES",
     "BatchEnsemble",
+    "CustomEnsemble",
     "DeepEnsemble",
     "Ensemble",
     "FDLEnsemble",

@@ -1,0 +1,53 @@
+"""An ensemble of the user's own design."""
+
+from collections.abc import Mapping, Sequence
+from typing import final
+
+from torch import Tensor, nn
+
+from divlib.models.ensemble import Ensemble
+from divlib.models.members import Drawn, check_members, copied
+
+
+@final
+class CustomEnsemble(Ensemble):
+    """A copy of your own module, which maps images in 0..1 to the logits (members, batch, classes) of its `members`.
+
+    divlib runs it as it is written, and keeps its weights. It cannot tell which parameters the members share, so all
+    have the same weight decay, and a regularizer on the members' weights is refused. See `Ensemble` for `mean` and `std`.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        members: int,
+        *,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+    ) -> None:
+        check_members(members)
+        if not isinstance(module, nn.Module):
+            raise ValueError(f"an ensemble of your own must be an nn.Module, not a {type(module).__name__}")
+        module = copied(module)
+        super().__init__(Drawn([module], pretrained=True), members, {"mean": mean, "std": std})
+        self.module = module
+
+    @staticmethod
+    def members_in(state: Mapping[str, Tensor]) -> int:
+        raise ValueError("the weights of an ensemble of your own do not show how many members it has")
+
+    def member_logits(self, inputs: Tensor) -> Tensor:
+        logits = self.module(inputs)
+        if logits.shape[:-1] != (self.members, inputs.size(0)):
+            wanted = f"({self.members}, {inputs.size(0)}, classes)"
+            raise ValueError(f"the ensemble must return logits of shape {wanted}, not {tuple(logits.shape)}")
+        return logits
+
+    def own_parameters(self) -> list[nn.Parameter]:
+        return []
+
+    def member_weights(self) -> Tensor:
+        raise ValueError("a regularizer on the members' weights cannot be used with an ensemble of your own")
+
+    def folded(self) -> nn.Module:
+        return self
