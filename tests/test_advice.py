@@ -4,10 +4,9 @@ import math
 from pathlib import Path
 
 import pytest
+from shipped import gain
 
-from divlib.book.chapter import Chapter
 from divlib.study.papers.rows import Row
-from divlib.study.records import SHIPPED
 
 MANUAL = Path(__file__).parents[1] / "book/decisions.md"
 KINDS, CIFAR = ("deep", "tree", "batch"), ("cifar10", "cifar100")
@@ -38,11 +37,9 @@ ADVICE = [
 
 @pytest.fixture(scope="module")
 def gains():
-    chapter = Chapter({"records": str(SHIPPED)})
-
     def gains(method, on=(*CIFAR, "svhn"), kinds=KINDS, **comparison):
-        found = [chapter.gain(Row(method, kind, dataset=name), **comparison) for name in on for kind in kinds]
-        return [gain for gain in found if not math.isnan(gain)]
+        found = [gain(Row(method, kind, dataset=name), at="cpu", **comparison).mean for name in on for kind in kinds]
+        return [value for value in found if not math.isnan(value)]
 
     return gains
 
@@ -52,4 +49,4 @@ def test_the_records_bear_out_the_advice(gains, words, methods, comparison, low,
     assert words in MANUAL.read_text(encoding="utf-8")
     for method in methods:
         found = gains(method, **comparison)
-        assert found and all(low < gain < high for gain in found), method
+        assert found and all(low < value < high for value in found), method

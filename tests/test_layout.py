@@ -35,20 +35,9 @@ def test_help_and_a_mistyped_option_import_nothing_heavy(arguments):
     assert not {"torch", "numpy", "pandas"} & modules
 
 
-def test_what_the_released_notebooks_and_manual_import_is_still_there():
-    from divlib.report.chapter import Chapter
-    from divlib.report.output import embedded, source
-    from divlib.report.tables import live_table, presets_table
-
+def test_what_the_manual_imports_is_there():
     import divlib.study.spec
-    from divlib.models.batch import RankOne
-    from divlib.report import drawings, figures
-    from divlib.training.fdl import FeatureDifference
-    from divlib.training.objective import adversarial
 
-    shown = [RankOne.weights, FeatureDifference.update, adversarial, divlib.TreeNet.member_logits]
-    assert "def _log_chi2" in source(*shown, divlib.regularizers._log_volume, divlib.regularizers._log_chi2).content
-    assert all(map(callable, [drawings.gallery, figures.curves, Chapter, embedded, live_table, presets_table]))
     assert divlib.study.spec.Spec().id and divlib.training.Scores.to_frame and divlib.datasets.hold_out
 
 

@@ -7,15 +7,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import nbformat
+import numpy as np
 import pytest
+from shipped import gain
 
 from divlib.book.build import HOW_TOS, execute, notebooks
 from divlib.book.chapter import Chapter
 from divlib.book.lab import write_copies
+from divlib.book.output import check
 from divlib.book.parameters import Parameters
 from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.experiments import EXPERIMENTS
+from divlib.study.papers.predictions import PREDICTIONS
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.study.running import estimate
@@ -44,43 +49,90 @@ def test_every_experiment_and_claim_is_in_a_chapter():
     assert all(f'scoreboard("{claim.chapter}")' in text for claim in CLAIMS)
 
 
-@pytest.mark.parametrize("path", [path for page, path in PAGES.items() if page != "index"], ids=lambda path: path.stem)
-def test_a_chapters_commands_run_every_row_that_it_shows(path, cli, monkeypatch):
+@pytest.mark.parametrize("claim", [*CLAIMS, *PREDICTIONS], ids=lambda claim: claim.text)
+def test_the_figure_that_a_claim_links_to_draws_its_rows_and_its_measure(claim):
+    cells = nbformat.read(PAGES[f"chapters/{claim.chapter}"], as_version=4).cells
+    (start,) = (n for n, cell in enumerate(cells) if re.search(rf"^#+ {re.escape(claim.section)}$", cell.source, re.M))
+    figure = next(cell.source for cell in cells[start:] if "show(figure" in cell.source)
+    experiment = re.search(
+        r'chapter\.records\("(\w+)"', figure.replace("paired(everything", 'chapter.records("mechanism"')
+    )
+    assert set(claim.rows) <= set(Selection("cpu").rows(experiment[1]))
+    names = {"accuracy": "points|accuracy"}.get(claim.metric, claim.metric.replace("/confidence/", "_"))
+    assert re.search(rf"\b({names})\b", figure)
+
+
+@pytest.mark.parametrize("path", PAGES.values(), ids=PAGES)
+def test_each_check_of_a_notebooks_own_code_holds_in_its_reference(path):
+    assert "DOES NOT HOLD" not in (REFERENCES / path.name).read_text(encoding="utf-8")
+
+
+def test_a_check_says_when_it_fails(capsys):
+    check("one is two", 1 == 2)
+    assert capsys.readouterr().out == "DOES NOT HOLD: one is two\n"
+
+
+@pytest.mark.parametrize("path", notebooks().values(), ids=notebooks())
+def test_a_notebooks_prose_is_plain_markdown_whose_links_lead_somewhere(path):
+    prose = "\n".join(cell.source for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "markdown")
+    assert not re.search(r"{(cite|doc|ref)\b|^\([\w-]+\)=$", prose, re.MULTILINE)
+    assert all((path.parent / target).exists() for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose))
+
+
+def test_a_pages_commands_make_every_run_that_it_shows(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(estimate, "seconds", lambda *arguments: 0)
-    last = nbformat.read(path, as_version=4).cells[-1].source
-    commands = [line.split() for line in re.findall(r"^divlib (reproduce .*)", last, re.MULTILINE)]
-    listed = {line.split()[0] for arguments in commands for line in cli(*arguments, "--dry-run").splitlines()}
-    shown = re.findall(r'chapter\.(?:table|figure|explorer)\(\s*"(\w+)"', "".join(code(path)))
-    first, overnight = Selection(commands[0][commands[0].index("--profile") + 1]), Selection("overnight")
-    assert shown and {spec.id for spec in first.specs(shown)} <= listed
-    assert {spec.id for spec in overnight.specs(shown)} & {spec.id for spec in overnight.specs(["headline"])} <= listed
+    chapter = Chapter({"records": str(tmp_path)})
+    shown = {id for name in ("table1", "fdl_shift") for id in chapter.records(name).id.dropna()}
+    commands = re.findall(r"^divlib (reproduce .*)", chapter.commands().text.replace("\\\n", ""), re.MULTILINE)
+    listed = {line.split()[0] for command in commands for line in cli(*command.split(), "--dry-run").splitlines()}
+    assert len(commands) >= 2 and shown <= listed and len(listed) < 1.5 * len(shown)
 
 
-def test_a_statement_that_fails_stops_the_shipped_book_and_is_marked_in_any_other(tmp_path):
-    statements = "Plain.", ("True.", True), ("False.", False)
-    with pytest.raises(ValueError, match=r"no longer bear out: False\."):
-        Chapter({"records": str(tmp_path)}).say(*statements)
-    changed = Chapter({"records": str(tmp_path), "epochs": 1})
-    assert changed.say(*statements).text.startswith("Plain. True. <s>False.</s> *[These records do not")
-    assert f"{changed.gain('sd')}" == "–" and not (changed.gain("sd").positive or changed.gain("sd") > 0)
-    assert changed.gain("sd").seeds == "no seeds"
+def test_a_claims_command_makes_its_runs_alone(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(estimate, "seconds", lambda *arguments: 0)
+    page = Chapter({"records": str(tmp_path)}).scoreboard("ood").content
+    *listed, _ = cli(*re.search(r"<code>divlib (.*?)  # \d+ core-", page)[1].split(), "--dry-run").splitlines()
+    assert len(listed) == 10 and all(line.split()[0] in page for line in listed)
 
 
-def test_prose_takes_the_published_figures_from_the_papers_tables(tmp_path):
-    chapter = Chapter({"records": str(tmp_path), "epochs": 1})  # which has no runs
-    two = chapter.gain(Row("fdl", "fdl", members=2), Row("single", "fdl", members=1), severity=0)
-    gains = chapter.gain("sd"), chapter.gain("sd", metric="nll_scaled"), two, chapter.gain("noise_only")
-    assert [f"{gain.published}" for gain in gains] == ["+.022", "−.168", "+.0136", "–"]
-    assert [f"{chapter.published(method, 'ece_scaled')}" for method in ("none", "noise_only")] == [".234", "–"]
-
-
-def test_the_lab_copies_have_no_role_left_and_are_never_overwritten(tmp_path):
+def test_the_lab_copies_are_never_overwritten(tmp_path):
     (tmp_path / "ood.ipynb").write_text("mine")
     write_copies(tmp_path)
-    copies = [path for path in tmp_path.iterdir() if path.name != "ood.ipynb"]
-    text = "\n".join(c.source for path in copies for c in nbformat.read(path, 4).cells if c.cell_type == "markdown")
-    assert "[Mehrtens et al. (2022)](https://arxiv.org/abs/2201.10908)" in text and "(Ioffe and Szegedy, 2015)" in text
-    assert not re.search(r"{(cite|doc|ref)\b", text) and (tmp_path / "ood.ipynb").read_text() == "mine"
+    assert (tmp_path / "ood.ipynb").read_text() == "mine" and "../runs" in code(tmp_path / "shift.ipynb")[0]
+
+
+def live_output(cells, **parameters):
+    """What the live experiment of the architectures' chapter gives, after papermill has set these parameters."""
+    namespace = {}
+    for cell in cells:
+        exec(cell, namespace)
+        namespace |= parameters if "score_shipped = False" in cell else {}
+    return namespace["results"].to_csv()
+
+
+def test_each_parameter_and_an_edit_change_a_live_experiment(tmp_path, digits):
+    wanted = ("score_shipped = False", "Chapter(globals())", "nn.Module", "chapter.live(")
+    cells = [cell for cell in code(PAGES["chapters/architectures"]) if any(part in cell for part in wanted)]
+    np.savez(tmp_path / "few.npz", images=digits.test.images, labels=digits.test.labels)
+    base = {"architectures": "tree", "epochs": 1, "records": str(tmp_path)}
+    changes = [
+        *({}, {"architectures": "deep"}, {"regularizers": "sd"}, {"members": 2}, {"seeds": 1}, {"epochs": 2}),
+        *({"overrides": {"lr": 1e-3}}, {"dataset": str(tmp_path / "few.npz")}),
+    ]
+    with plt.rc_context():
+        outputs = [live_output(cells, **base | change) for change in changes]
+        outputs.append(live_output([cell.replace("nn.ReLU", "nn.Tanh") for cell in cells], **base))
+        assert len(set(outputs)) == len(outputs) and live_output(cells, **base) == outputs[0]
+
+
+def test_the_summary_follows_the_parameters(tmp_path):
+    def summary(**parameters):
+        return Chapter({"records": str(tmp_path)} | parameters).summary("readings").text
+
+    assert "ResNet-20" in summary() and f"SD {gain('sd').mean:+.3f}".replace("0.", ".") in summary()
+    three = gain(Row("sd", members=3), at="cpu").mean
+    assert "TreeNet of 3" in summary(members=3) and f"SD {three:+.3f}".replace("0.", ".") in summary(members=3)
+    assert "No such comparison has records" in summary(fresh=True)
 
 
 def test_nbval_fails_when_a_number_changes(tmp_path):
@@ -111,9 +163,16 @@ def test_papermill_stops_at_a_misspelt_parameter(tmp_path):
 
 
 def test_parameters_arrive_as_text():
-    given = {"members": "[2, 3]", "train": "false", "overrides": "{lr: 1e-4}", "regularizers": "none", "records": 2024}
+    given = {
+        "members": "[2, 3]",
+        "fresh": "false",
+        "overrides": "{lr: 1e-4}",
+        "regularizers": "none",
+        "records": 2024,
+        "train": "true",
+    }
     parameters = Parameters.of(given)
-    assert (parameters.members, parameters.train, parameters.regularizers) == ([2, 3], False, ["none"])
+    assert (parameters.members, parameters.fresh, parameters.regularizers) == ([2, 3], False, ["none"])
     assert parameters.selection().overrides == {"lr": 1e-4}
     with pytest.raises(ValueError, match="epochs must be a whole number"):
         Parameters.of({"epochs": "2.5"})
@@ -133,7 +192,7 @@ def test_a_changed_parameter_changes_the_result_and_trains_only_if_told_to(tmp_p
 
     def line(**changes):
         chapter = Chapter(base | {"overrides": {"shift": "none"}} | changes)
-        return chapter.table("fig5", [("nll", 0)]).text.splitlines()[1]
+        return chapter.table("fig5", [("nll", 0)]).text.splitlines()[-2]
 
     assert line().endswith("not run") and not list(tmp_path.iterdir())
     changes = [{}, {"epochs": 2}, {"seeds": 1}, {"members": 3}, {"overrides": {"shift": "none", "lambda_sd": 2}}]

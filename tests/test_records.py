@@ -16,6 +16,7 @@ from divlib.study.papers.selection import Selection
 from divlib.study.records import SHIPPED, TABLES, Record, Store
 from divlib.study.records.measures import QUANTITIES
 from divlib.study.records.results import Results
+from divlib.study.records.store import MODELS
 from divlib.study.records.tidy import KEYS
 from divlib.study.running.run import run
 
@@ -165,3 +166,49 @@ def test_shipped_records_belong_to_their_profile_and_come_from_committed_code():
         record = Record.read(path)
         assert record.id == path.stem and (path.parent.name, record.id) in planned
         assert len(record.content["environment"]["commit"]) == 40
+
+
+def test_a_misspelt_records_folder_is_an_error_but_the_default_may_be_absent(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert divlib.load_records("smoke").empty
+    with pytest.raises(ValueError, match="there is no records folder rnus"):
+        divlib.load_records("smoke", "rnus")
+
+
+def test_your_own_weights_load_by_their_records_id(store, digits):
+    (line,) = divlib.load_records("smoke", store.root).query("severity == 0").itertuples()
+    probs = divlib.load_trained(line.id, store.root).predict_proba(digits.test.images)
+    assert line.has_weights and (line.epochs, line.backbone) == (1, "resnet8")
+    assert divlib.metrics.nll(probs, digits.test.labels) == pytest.approx(line.nll, rel=1e-4)
+    with pytest.raises(ValueError, match="no run '000924d58821' has weights"):
+        divlib.load_trained("000924d58821", store.root)
+
+
+def test_the_shipped_models_are_those_of_seed_0_of_the_pairs_and_are_small(tmp_path):
+    for profile in ("overnight", "protocol"):
+        frame = divlib.load_records(profile, tmp_path)
+        first = {spec.id for spec in Selection.of(profile, {"seed": 0}).specs(["pairs"])} & set(frame.id)
+        assert (
+            set(frame[frame.has_weights.astype(bool)].id)
+            == first
+            == {path.stem for path in MODELS.glob(f"{profile}/*")}
+        )
+    assert 0 < sum(path.stat().st_size for path in MODELS.glob("*/*")) < 10e6
+
+
+def test_shipped_weights_score_as_their_record_says(real_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("DIVLIB_DATA", str(real_data))
+    spec, store = Selection("overnight").spec(Row("sd", members=2)), Store("overnight", tmp_path)
+    before, again = store.get(spec), run(spec, store, CPU, reevaluate=True)
+    assert again.table("severity").accuracy.tolist() == pytest.approx(
+        before.table("severity").accuracy.tolist(), abs=0.003
+    )
+    assert "reevaluated" in again.content and store.scorable(spec)
+
+
+def test_shipped_weights_never_replace_the_record_of_a_run_that_you_trained(tmp_path):
+    spec, store = Selection("overnight").spec(Row("sd", members=2)), Store("overnight", tmp_path)
+    assert store.scorable(spec) and not Store("overnight", tmp_path, fresh=True).scorable(spec)
+    shipped = store.get(spec).content
+    Record(shipped | {"cost": shipped["cost"] | {"wall_seconds": 1.0}}).write(store.own(spec))
+    assert not store.scorable(spec)

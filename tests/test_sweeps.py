@@ -6,9 +6,11 @@ import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
+import divlib
 from divlib import Speed
 from divlib.spec import Spec
 from divlib.study.papers.selection import Selection
@@ -108,3 +110,27 @@ def test_bad_input_is_one_line_without_a_traceback(spawn):
     process = spawn("reproduce", "tabel1", "--profile", "cpu")
     (line,) = process.communicate()[1].splitlines()
     assert process.returncode == 1 and "did you mean 'table1'" in line
+
+
+def test_no_minutes_start_no_run(cli):
+    assert cli(*TWO_RUNS, "--minutes", 0) == "2 missing\n"
+
+
+def test_a_run_on_images_that_have_changed_is_made_again_and_the_old_one_is_kept(cli, digits, tmp_path):
+    def write(count):
+        np.savez("mine.npz", images=digits.train.images[:count], labels=digits.train.labels[:count])
+
+    settings = SETTINGS | {"regularizer": "none", "dataset": "./mine.npz", "seed": 0}
+    (spec,) = Selection.of("cpu", settings).specs(["fig5"])
+    command = ["reproduce", "fig5", "--profile", "cpu", "--jobs", 1, *(f"--set={k}={v}" for k, v in settings.items())]
+    write(200)
+    first = run(spec, Store("cpu", tmp_path / "runs"), CPU)
+    assert cli(*command) == "0 missing\n"
+    write(400)
+    with pytest.raises(ValueError, match=r"\(train, test\) have changed"):
+        run(spec, Store("cpu", tmp_path / "runs"), CPU, reevaluate=True)
+    assert cli(*command) == "1 finished, 0 missing\n"
+    (aside,) = Path("runs").glob("before-*")
+    assert Record.read(aside / f"cpu/{spec.id}.json") == first and divlib.load_trained(spec.id, aside).members == 2
+    Path("mine.npz").unlink()
+    assert Store("cpu", tmp_path / "runs").get(spec).content["data"]["train"]["size"] == 320

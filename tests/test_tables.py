@@ -6,122 +6,102 @@ import json
 import re
 import shutil
 import statistics
-from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from PIL import Image
 from references.headline import README, table_lines
+from shipped import gain
 
 from divlib._cells import as_text
-from divlib.book import figures, verdicts
+from divlib.book import plots
 from divlib.book.captions import provenance
 from divlib.book.cells import Line
 from divlib.book.chapter import Chapter
 from divlib.book.downloads import latex
-from divlib.book.marks import draw_points
+from divlib.book.frames import paired
 from divlib.book.style import method_label
 from divlib.display import canvas, legend, png, theme
 from divlib.models import kernels
-from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.predictions import single
 from divlib.study.papers.rows import Row
-from divlib.study.papers.selection import Selection
-from divlib.study.records import SHIPPED
-from divlib.study.records.effects import Effect, Pair
-from divlib.study.records.judgements import Judgement
 from divlib.study.records.record import Record
 
 FROZEN = Path(__file__).parent / "references/frozen"
 
 
+def csv_of(table):
+    return pd.read_csv(io.BytesIO(base64.b64decode(re.search(r'\.csv" href="[^,]*,([^"]*)', table.content)[1])))
+
+
+@pytest.mark.parametrize(
+    ("profile", "experiment", "ours", "theirs"),
+    [
+        ("smoke", "table1", ["digits", "resnet8"], ["cifar10", "resnet20"]),
+        ("cpu", "fdl_shift", ["cifar10", "resnet8"], ["cifar10", "resnet20"]),
+        ("cpu", "table4", ["cifar10", "resnet20"], ["cifar10", "resnet44"]),
+    ],
+)
+def test_a_download_names_the_data_and_the_network_that_ran(profile, experiment, ours, theirs):
+    table = csv_of(Chapter({"profile": profile, "records": str(FROZEN), "fresh": True}).table(experiment))
+    names = table.groupby("source")[["dataset", "network"]].agg(set).map(lambda values: values.pop())
+    assert (names.loc[profile].tolist(), names.loc["published"].tolist()) == (ours, theirs)
+
+
+def test_a_brief_table_hides_the_small_network_only_from_a_reader_who_has_not_asked_for_it(tmp_path):
+    def scales(**parameters):
+        return set(csv_of(Chapter({"records": str(tmp_path)} | parameters).table("table1", brief=True)).source)
+
+    assert scales() == {"published", "overnight"}
+    assert "cpu" in scales(regularizers="none,nc") and "cpu" in scales(records=str(FROZEN))
+
+
+def test_a_figures_differences_are_the_verdicts_and_the_largest_scale_comes_first(tmp_path):
+    gains = paired(Chapter({"records": str(tmp_path)}).records("readings")).query("severity == 5 and method == 'sd'")
+    found = gains.groupby("scale", sort=False).accuracy
+    assert list(found.mean().index) == ["published", "ResNet-20, 16 epochs", "ResNet-8, 4 epochs"]
+    assert found.mean().tolist() == pytest.approx([0.022, gain("sd").mean, gain("sd", at="cpu").mean])
+    assert plots.interval(found.get_group("ResNet-20, 16 epochs")) == pytest.approx((gain("sd").low, gain("sd").high))
+
+
+def test_settings_that_a_parameter_lists_get_panels_of_their_own_and_at_most_four(tmp_path):
+    runs = Chapter({"records": str(tmp_path), "members": [2, 3, 5]}).records("fig5")
+    figure, parts = plots.panels(runs)
+    assert len(parts) == 4 and all(part.members.nunique() == 1 for _, part in parts)
+    assert "Left out: " in figure.get_supxlabel()
+    figure.savefig(pdf := io.BytesIO(), format="pdf")
+    assert pdf.getvalue().startswith(b"%PDF")
+
+
+def test_a_seed_that_the_user_adds_shows(tmp_path):
+    base = {"profile": "smoke", "records": str(tmp_path), "regularizers": "none", "members": 2, "epochs": 1}
+    base["overrides"] = {"shift": "none"}
+    Chapter(base | {"seeds": 17, "train": True}).rows("fig5")
+    assert Chapter(base).records("fig5").dropna(subset="record").seed.tolist() == [17]
+
+
 def test_a_table_holds_the_records_means_beside_the_published_value():
     records = [json.loads(path.read_text()) for path in FROZEN.glob("cpu/*.json")]
     ours = [r["severity"]["accuracy"][5] for r in records if r["spec"]["regularizer"] == "sd"]
-    html = Chapter({"records": str(FROZEN), "fresh": True}).table("table1", [("accuracy", 5)]).content
-    table = pd.read_csv(io.BytesIO(base64.b64decode(re.search(r'table1-[^"]*.csv" href="[^,]*,([^"]*)', html)[1])))
+    table = csv_of(Chapter({"records": str(FROZEN), "fresh": True}).table("table1", [("accuracy", 5)]))
     means = table.query("method == 'sd' and architecture == 'tree'").set_index("source")["mean"]
     assert means.to_dict() == pytest.approx({"cpu": statistics.mean(ours), "published": 0.545}, abs=1e-6)
     assert table.query("source == 'cpu' and architecture == 'batch'").status.eq("not run").all()
 
 
-@pytest.mark.parametrize("profile, heading", [("smoke", "CIFAR-10, TreeNet (smoke: digits)"), ("cpu", "TreeNet")])
-def test_a_heading_names_the_published_data_where_other_data_stand_in(profile, heading, tmp_path):
-    chapter = Chapter({"profile": profile, "architectures": "tree", "records": str(tmp_path)})
-    assert {line.split("|")[0] for line in chapter.table("table1").text.splitlines()[1:-1]} == {heading}
-
-
 def test_a_users_rerun_stands_beside_the_shipped_one_but_a_copy_does_not(tmp_path):
     def shown():
         lines = Chapter({"records": str(tmp_path / "runs")}).table("fig5", [("accuracy", 0)]).text.splitlines()
-        return [line.split("|")[2] for line in lines[1:-1] if "|overnight|" not in line][:3]
+        return [line.split("|")[2] for line in lines[1:-1] if "ResNet-20" not in line][:3]
 
     shutil.copytree(FROZEN, tmp_path / "runs")
-    assert shown() == ["cpu", "published", "cpu"]
+    assert shown() == ["published", "ResNet-8, 4 epochs", "published"]
     for path in (tmp_path / "runs/cpu").glob("*.json"):
         record = json.loads(path.read_text())
         record["cost"]["wall_seconds"] += 1
         path.write_text(json.dumps(record))
-    assert shown() == ["cpu", "cpu, yours", "published"]
-
-
-def test_a_point_with_one_seed_is_hollow_among_means_of_several():
-    def hollow(*runs):
-        frame = pd.DataFrame(runs, columns=["members", "seed", "accuracy"])
-        frame = frame.assign(**{k: v for k, v in vars(Row("sd")).items() if k != "members"}, severity=5)
-        frame.attrs["varied"] = ["members"]
-        figure = figures.curves(frame, ["accuracy"], x="members")
-        points = [line.get_xydata().tolist() for line in figure.axes[0].lines if line.get_mfc() == "white"]
-        return [point for line in points for point in line], figure.legends[0].texts[-1].get_text() == "one seed"
-
-    assert hollow((2, 0, 0.5), (3, 0, 0.6), (3, 1, 0.7), (4, 0, 0.8)) == ([[2, 0.5], [4, 0.8]], True)
-    assert hollow((2, 0, 0.5), (3, 0, 0.6)) == ([], False)
-
-
-def test_the_legend_dots_only_a_line_that_rests_on_one_seed():
-    runs = [("sd", 0), ("sd", 1), ("adp", 0)]
-    rows = [vars(Row(method, members=size)) | {"seed": seed} for method, seed in runs for size in (2, 3)]
-    frame = pd.DataFrame(rows).assign(accuracy=0.5, severity=5)
-    frame.attrs["varied"] = ["members"]
-    (box,) = figures.curves(frame, ["accuracy"], x="members").legends
-    assert [(line.get_label(), line.get_linestyle()) for line in box.get_lines()[:2]] == [("SD", "-"), ("ADP", ":")]
-
-
-def test_a_figure_shows_each_profile_that_has_records_on_its_own_axes():
-    def draw(profile):
-        chapter = Chapter({"profile": profile, "records": str(FROZEN), "fresh": True})
-        output = chapter.figure("fig5", figures.dots, [("accuracy", 5)])
-        return output.text, Image.open(io.BytesIO(base64.b64decode(output.content)))
-
-    (text, alone), (both_text, both) = draw("cpu"), draw("gpu")
-    assert both_text.startswith("gpu profile") and both_text.endswith(text)
-    assert both.height > alone.height and both.tobytes().endswith(alone.tobytes())
-
-
-def test_another_profile_without_a_pair_to_compare_is_left_out_of_a_figure(tmp_path):
-    shutil.copytree(FROZEN, tmp_path / "runs")
-    (tmp_path / "runs/overnight").mkdir()
-    shutil.copy(SHIPPED / f"overnight/{Selection('overnight').spec(Row()).id}.json", tmp_path / "runs/overnight")
-    chapter = Chapter({"records": str(tmp_path / "runs"), "fresh": True})
-
-    def shown(draw, only=None):
-        return "overnight profile" in chapter.figure("fig5", draw, [("accuracy", 5)], only=only).text
-
-    assert shown(figures.dots, Row().__eq__)
-    assert not shown(figures.dots) and not shown(figures.differences, Row().__eq__)
-
-
-def test_another_profile_with_one_point_of_a_curve_is_left_out_of_a_figure():
-    chapter = Chapter({})
-    assert "overnight profile" in chapter.figure("fig3", figures.curves, ["accuracy"], x="severity").text
-    assert "overnight profile" not in chapter.figure("fig3", figures.curves, ["accuracy"], x="members").text
-
-
-def test_another_profile_whose_runs_all_diverged_is_left_out_of_a_curve(monkeypatch):
-    monkeypatch.setattr(Record, "diverged", property(lambda record: record.content["spec"]["backbone"] == "resnet20"))
-    text = Chapter({}).figure("fig3", figures.curves, ["accuracy"], x="members").text
-    assert "cpu profile" in text and "overnight profile" not in text
+    assert shown() == ["published", "ResNet-8, 4 epochs", "ResNet-8, 4 epochs, yours"]
 
 
 def test_a_legend_of_long_names_stays_inside_the_figure():
@@ -142,30 +122,11 @@ def test_a_long_title_is_not_cut_at_the_figures_edge():
     assert axes[-1].title.get_window_extent().x1 <= figure.bbox.width
 
 
-def test_the_ticks_of_small_differences_do_not_run_together():
-    runs = pd.DataFrame({"method": ["noise_only", "sd"], "accuracy": [-0.0050, 0.0039]})
-    with theme():
-        figure, (axes,) = canvas(1, 3, sharey=True)
-        for ax in axes:
-            draw_points(ax, runs, runs, "accuracy")
-        figure.draw_without_rendering()
-    boxes = [label.get_window_extent().padded(2) for label in axes[0].get_xticklabels()]
-    assert len(boxes) > 2 and not any(left.overlaps(right) for left, right in pairwise(boxes))
-
-
-def test_a_gain_over_another_method_is_drawn_as_the_prose_gives_it():
-    chapter = Chapter({})
-    text = chapter.figure("fdl_shift", figures.gains, ["accuracy"], over="fdl_control").text
-    drawn = re.search(r"\| fdl: .* / (.*)", text)[1].split()
-    gains = [chapter.gain(Row("fdl", "fdl", members=2), "fdl_control", severity=level) for level in range(6)]
-    assert list(map(float, drawn)) == pytest.approx(gains, abs=1e-4)
-
-
 @pytest.mark.parametrize(
     ("seeds", "diverged", "text"), [(3, 0, "3"), (2, 1, "2 + 1 diverged"), (0, 3, "3 diverged"), (0, 0, "")]
 )
 def test_a_line_counts_its_diverged_runs_apart(seeds, diverged, text):
-    assert Line("cpu", [], seeds, diverged).runs == text
+    assert Line("cpu", "", [], seeds, diverged).runs == text
 
 
 def test_one_of_a_thing_is_singular():
@@ -197,9 +158,9 @@ def test_times_from_different_machines_or_speed_settings_are_never_mixed(tmp_pat
             kept.append(record["cost"]["training_cpu_seconds"])
         path.write_text(json.dumps(record))
     table = Chapter({"records": str(tmp_path / "runs"), "fresh": True}).table("fig5", [("training_cpu_seconds", None)])
-    cells = {line.split("|")[1]: line.split("|")[-1] for line in table.text.splitlines() if "|cpu|" in line}
+    cells = {line.split("|")[1]: line.split("|")[-1] for line in table.text.splitlines() if "|ResNet-8" in line}
     assert cells[method_label("sd")].split()[0] == f"{statistics.mean(kept):.0f}"
-    assert cells["noise only"] == "timed elsewhere" and "with PyTorch's kernels (cpu)" in table.text
+    assert cells["noise only"] == "timed elsewhere" and "with PyTorch's kernels (small networks)" in table.text
 
 
 def test_times_from_two_versions_of_the_kernels_are_told_apart():
@@ -213,21 +174,6 @@ def test_a_changed_setting_never_shows_the_records_of_another():
     assert "**25 not run**" in chapter.tally().text and "lr = 0.123" in chapter.scoreboard().text
 
 
-def test_verdicts_from_two_profiles_say_which_decides_and_what_the_other_found():
-    def effect(*differences):
-        return Effect(tuple(Pair(seed, value, 0) for seed, value in enumerate(differences)))
-
-    claim, small = next(claim for claim in CLAIMS if claim.expect == "higher"), effect(-0.02, -0.021, -0.019)
-    early = Judgement(claim, {"cpu": small, "overnight": effect(0.02, 0.021)})
-    late = Judgement(claim, {"cpu": small, "overnight": effect(0.02, 0.021, 0.019)})
-    assert verdicts.tally([early, late, early]).text.endswith("we judge 2 at `cpu` and 1 at `overnight`.")
-    html = verdicts.scoreboard([early, late], "", "shift").content
-    assert re.findall(r'"source-(\d)" role="img" title="judged at (\w+)', html) == [("1", "cpu"), ("2", "overnight")]
-    assert re.findall(r"Judged alone: (\w+)", html) == ["contradicted"]
-    assert "judged at overnight" in verdicts.scoreboard([late], "", "shift").content
-    assert "judge" not in verdicts.tally([early]).text + verdicts.scoreboard([early], "", "shift").content.lower()
-
-
 def test_text_stays_text_in_spreadsheets_and_latex():
     assert [as_text(text) for text in ("=A1", " +1", "@x", "-1-1", "-1.5", "cat")] == [
         "'=A1",
@@ -237,7 +183,7 @@ def test_text_stays_text_in_spreadsheets_and_latex():
         "-1.5",
         "cat",
     ]
-    assert r"50\% \& \textbackslash{}x\_$\chi^2$" in latex(pd.DataFrame({"a": [r"50% & \x_χ²"]}))
+    assert r"50\% \& \textbackslash{}x\_$\chi^2$" in latex(pd.DataFrame({"a": [r"50% & \x_χ²"]}), "")
 
 
 def test_the_readmes_headline_is_the_books(tmp_path):

@@ -1,7 +1,5 @@
 """What a notebook talks to: its parameters, the records they point to, and the ways to show them."""
 
-import shlex
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,6 +10,7 @@ from pandas import DataFrame
 from divlib.book import verdicts
 from divlib.book.captions import PUBLISHED, listed, provenance
 from divlib.book.cells import Column
+from divlib.book.commands import commands
 from divlib.book.explorer import explorer
 from divlib.book.frames import records_frame
 from divlib.book.live import LiveRun, live_runs
@@ -19,7 +18,6 @@ from divlib.book.output import Output, note, prose
 from divlib.book.parameters import Parameters
 from divlib.book.style import field_label, method_label, scale_label, source_label
 from divlib.book.tables import expectations_table, results_table, scales_table
-from divlib.display import counted
 from divlib.study.papers.experiments import get_experiment, grid
 from divlib.study.papers.predictions import PREDICTIONS
 from divlib.study.papers.profiles import PROFILES
@@ -46,12 +44,12 @@ class Chapter:
         self.sources = list(sources(self.selection, Path(self.parameters.records).expanduser(), self.parameters.fresh))
         self.main = self.sources[0]
         self._anchors: set[str] = set()
-        self._experiments: list[str] = []  # those that the page has shown
+        self._rows: set[Row] = set()  # those that the page has shown
 
     def rows(self, experiment: str) -> list[Row]:
         """An experiment's rows. With `train`, their missing runs are made first."""
         rows = self.selection.rows(experiment)
-        self._experiments.append(experiment)
+        self._rows.update(rows)
         for row in filter(self.main.specs, rows if self.parameters.train else []):
             for spec in (self.selection.spec(row, seed) for seed in self.selection.seeds(row)):
                 if not self.main.store.get(spec):
@@ -165,26 +163,7 @@ class Chapter:
 
     def commands(self) -> Output:
         """The commands that make every run on this page again, and what the recorded runs cost."""
-        rows = {row for name in self._experiments for row in self.selection.rows(name)}
-        lines = []
-        for source in largest_first(source for source in self.sources if source.label in PROFILES):
-            names = list(dict.fromkeys(self._experiments))
-            if not source.small(Row()):
-                planned = PROFILES[source.label].experiments
-                names = [name for name in planned if any(map(source.runs, rows & set(self.selection.rows(name))))]
-            specs = source.selection.specs(names) if names else []
-            if records := list(filter(None, map(source.store.get, specs))):
-                runs = f"{len(records)} of its {counted(len(specs), 'run')}"
-                lines.append(f"# {source_label(source.label)}: {verdicts.cost(records)} for {runs}")
-                command = f"divlib reproduce {' '.join(names)} --profile {source.label} --fresh{self._options()}"
-                lines.append(
-                    " \\\n    ".join(textwrap.wrap(command, 80, break_on_hyphens=False, break_long_words=False))
-                )
-        return prose("\n".join(["```bash", *lines, f"divlib book{self._options()}", "```"]))
-
-    def _options(self) -> str:
-        axes = {name: ",".join(map(str, values)) for name, values in self.selection.axes.items()}
-        return "".join(f" --set {shlex.quote(f'{k}={v}')}" for k, v in (axes | self.selection.overrides).items())
+        return commands(self.sources, self._rows)
 
     def _changes(self) -> dict[str, Any]:
         defaults = asdict(Parameters())

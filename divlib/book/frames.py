@@ -33,7 +33,7 @@ def records_frame(
                 names["data"] = dataset_label(record.content["spec"]["dataset"])
                 lines += [] if record.diverged else [line | names for line in lines_of(record, source.store)]
     frame = pd.DataFrame(lines, columns=[*COLUMNS, *_NAMES])
-    return frame.astype(dict.fromkeys(MEASURES, float) | {"small": bool})
+    return frame.astype(dict.fromkeys(MEASURES, float) | {"small": bool}).copy()  # in one piece, or pandas warns
 
 
 def paired(runs: pd.DataFrame, over: str = "none") -> pd.DataFrame:
@@ -42,11 +42,12 @@ def paired(runs: pd.DataFrame, over: str = "none") -> pd.DataFrame:
     `points` is the difference in accuracy, in percentage points.
     """
     keys = ["scale", "setting", "seed", "severity"]
-    runs = runs.assign(setting=[replace(row, method=over) for row in runs.row]).astype({"setting": object})
+    baseline: dict[str, Any] = {"method": over, "members": 1} if over == "single" else {"method": over}
+    runs = runs.assign(setting=[replace(row, **baseline) for row in runs.row]).astype({"setting": object})
     base = runs.method == over
     both = runs[~base].merge(runs.loc[base, [*keys, *MEASURES]], on=keys, suffixes=("", "_base"))
     differences = {name: both[name] - both[f"{name}_base"] for name in MEASURES}
-    return both[runs.columns].assign(**differences, points=100 * differences["accuracy"])
+    return both[runs.columns].assign(**differences, points=100 * differences["accuracy"]).copy()
 
 
 def stacked(runs: pd.DataFrame, table: str) -> pd.DataFrame:

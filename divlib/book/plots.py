@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from IPython.display import display
 from matplotlib.axes import Axes
+from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
 
 from divlib.book.captions import of_frame
@@ -70,6 +71,8 @@ def show(figure: Figure, runs: pd.DataFrame | None = None, caption: str = "") ->
         )
         return
     if keyed := [ax.get_legend() for ax in figure.axes if ax.get_legend()]:
+        for line in (line for ax in figure.axes for line in ax.lines if not (line.get_lw() or line.get_ms())):
+            line.set_label("_")  # seaborn's headings within a legend
         legend(figure)
         for box in keyed:
             box.remove()
@@ -77,7 +80,14 @@ def show(figure: Figure, runs: pd.DataFrame | None = None, caption: str = "") ->
     if photographs:  # a dark page inverts a plot's colours, and must not invert these
         for ax in figure.axes:
             ax.title.set_color(ON_ANY_GROUND)
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=170, transparent=photographs, metadata={"Software": None})
+    figure.savefig(
+        buffer := io.BytesIO(),
+        format="png",
+        dpi=170,
+        bbox_inches="tight",
+        transparent=photographs,
+        metadata={"Software": None},
+    )
     display(Output("image/png", base64.b64encode(buffer.getvalue()).decode(), "\n".join(_numbers(figure)) or "figure"))
     if text := " ".join(filter(None, [caption, "" if runs is None else of_frame(runs)])):
         display(note(text))
@@ -88,7 +98,9 @@ def _numbers(figure: Figure) -> Iterator[str]:
     for ax in figure.axes:
         marks = [line.get_xydata() for line in ax.lines]
         marks += [points.get_offsets() for points in ax.collections]
-        marks += [[(bar.get_width(), bar.get_height()) for bar in bars] for bars in ax.containers]
+        marks += [
+            [(x.get_width(), x.get_height()) for x in bars] for bars in ax.containers if isinstance(bars, BarContainer)
+        ]
         values = [" ".join(f"{round(x, 4) + 0.0:g}" for x in np.ravel(mark)) for mark in marks if np.size(mark)]
         if values:
             yield " | ".join([ax.get_title(), ax.get_xlabel(), ax.get_ylabel(), *values])

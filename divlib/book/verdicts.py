@@ -130,7 +130,7 @@ def tally(judgements: Sequence[Judgement]) -> Output:
 
 def cost(records: Iterable[Record]) -> str:
     """How long these runs trained, on whatever machines made them."""
-    minutes = sum(record.value("training_cpu_seconds") for record in records) / 60
+    minutes = sum(record.content["cost"].get("training_cpu_seconds") or 0 for record in records) / 60
     return f"{minutes / 60:.0f} core-hours" if minutes > 120 else f"{minutes:.0f} core-minutes"
 
 

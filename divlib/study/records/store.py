@@ -1,11 +1,12 @@
 """Where records are kept."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from divlib.spec import Spec
 from divlib.study.papers.published import BOOK_ROOT
+from divlib.study.records.identity import identity, labelled_images, source_of
 from divlib.study.records.record import Record
 
 SHIPPED = BOOK_ROOT / "data" / "records"
@@ -20,6 +21,7 @@ class Store:
     profile: str
     root: Path
     fresh: bool = False  # ignore the shipped records
+    _images: dict[tuple[object, ...], object] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def folder(self) -> Path:
@@ -55,8 +57,35 @@ class Store:
         return [path for folder in folders if (path := folder / f"{spec.id}.light").is_file()]
 
     def get(self, spec: Spec) -> Record | None:
+        """The run's record, unless it was made from other images than the user's path holds now."""
         paths = [self.own(spec)] if self.fresh else [self.shipped(spec), self.own(spec)]
-        return next((readable(path) for path in paths if path.is_file()), None)
+        record = next((readable(path) for path in paths if path.is_file()), None)
+        return None if record and self._outdated(spec, record) else record
+
+    def set_aside(self, spec: Spec) -> None:
+        """Make room for a new run. A record that `get` does not give is kept under another name, with its weights."""
+        path = self.own(spec)
+        if not path.exists():
+            return
+        try:
+            images = Record.read(path).content["data"]
+        except ValueError:
+            path.replace(path.with_suffix(".unreadable"))
+            return
+        aside = self.root / f"before-{images['train']['fingerprint'][:6]}{images['test']['fingerprint'][:6]}"
+        (aside / self.profile).mkdir(parents=True, exist_ok=True)
+        for file in filter(Path.exists, [self.own(spec, ".safetensors"), path]):
+            file.replace(aside / self.profile / file.name)
+
+    def _outdated(self, spec: Spec, record: Record) -> bool:
+        source = source_of(spec)
+        if source is None or not source.exists():
+            return False
+        then = {name: record.content["data"][name] for name in ("train", "test")}
+        key = (source, spec.backbone, spec.size, then["train"]["fingerprint"])
+        if key not in self._images:
+            self._images[key] = identity(labelled_images(spec, then["train"]["fingerprint"]))
+        return self._images[key] != then
 
     def all(self) -> list[Record]:
         folders = [self.folder] if self.fresh else [self.folder, SHIPPED / self.profile]

@@ -1,9 +1,9 @@
 """From a spec to its record."""
 
-import hashlib
 import shutil
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,21 +11,18 @@ import pandas as pd
 from filelock import FileLock
 from torch import Tensor
 
-from divlib._files import atomic, data_folder
+from divlib._files import atomic
 from divlib.datasets import (
     BUILTIN,
-    RELEASED,
     Dataset,
     fingerprint,
-    load_dataset,
     load_official_corruption,
     load_unlabelled,
 )
-from divlib.datasets.splits import content_digests
 from divlib.models import load, save
-from divlib.spec import Spec, load_images, named
+from divlib.spec import Spec, named
 from divlib.study.records import FORMAT, TABLES, Record, Store
-from divlib.study.records.store import readable
+from divlib.study.records.identity import identity, labelled_images
 from divlib.study.running.environment import environment
 from divlib.study.running.scoring import curve_scores, is_our_network, tables
 from divlib.training import Diverged, Speed, fit
@@ -60,9 +57,8 @@ def run(
             leftover.unlink()
         if reevaluate:
             _score_again(spec, store, speed, progress).write(path)
-        elif not (path.exists() and readable(path)):
-            if path.exists():
-                path.replace(path.with_suffix(".unreadable"))
+        elif not replace(store, fresh=True).get(spec):
+            store.set_aside(spec)
             _train(spec, store, speed, shared, progress).write(path)
         for suffix in (".checkpoint", ".light"):
             store.own(spec, suffix).unlink(missing_ok=True)
@@ -70,19 +66,11 @@ def run(
 
 
 def load_data(spec: Spec, trained_on: str | int | None = None) -> tuple[Dataset, dict[str, Tensor], Tensor | None]:
-    """The data set, its OOD sets, and the pool of noise images if the recipe draws from one.
-
-    `trained_on` is the fingerprint of an earlier start. divlib 0.1.0 read some files otherwise, and its runs keep that.
-    """
-    source = data_folder() / "imagenet" if spec.dataset == "imagenet" else spec.dataset
-    if spec.dataset in BUILTIN:
-        data = load_dataset(source, subset=spec.subset)
-        names = ["photos"] if spec.dataset == "digits" else [n for n in ("tinyimagenet", "svhn") if n != spec.dataset]
-    else:
-        data, names = load_images(source, spec.backbone, size=spec.size), []
-        for reading in (None, RELEASED):
-            if trained_on not in (None, fingerprint(data.train.images, data.train.labels)):
-                data = load_images(source, spec.backbone, size=spec.size, reading=reading, legacy=True)
+    """The data set, its OOD sets, and the pool of noise images if the recipe draws from one."""
+    data = labelled_images(spec, trained_on)
+    names = ["photos"] if spec.dataset == "digits" else [n for n in ("tinyimagenet", "svhn") if n != spec.dataset]
+    if spec.dataset not in BUILTIN:
+        names = []
     ood = {name: load_unlabelled(name, data.shape, subset=spec.subset) for name in names}
     if "tinyimagenet" in ood and is_our_network(spec):
         ood["tinyimagenet64"] = load_unlabelled("tinyimagenet", (data.shape[0], 64, 64), subset=spec.subset)
@@ -149,21 +137,14 @@ def _score_again(spec: Spec, store: Store, speed: Speed, progress: Progress) -> 
     record, weights = scorable
     before = Record.read(record).content
     data, ood, pool = load_data(spec, before["data"]["train"]["fingerprint"])
-    identity = _identify(data, ood, pool) | {
-        key: before["data"][key] for key in ("train", "noise") if key in before["data"]
-    }
+    images = _identify(data, ood, pool)
+    if changed := [name for name in images if name in before["data"] and before["data"][name] != images[name]]:
+        raise ValueError(f"the images of {spec.dataset} ({', '.join(changed)}) have changed since the run {spec.id}")
     model = load(weights, spec.own_network(len(data.classes), data.shape))
     scores = tables(spec, model.to(speed.device), data, ood, partial(progress, "scoring"))
-    return Record(before | scores | {"data": identity, "reevaluated": environment(speed)})
+    return Record(before | scores | {"data": images, "reevaluated": environment(speed)})
 
 
 def _identify(data: Dataset, ood: dict[str, Tensor], pool: Tensor | None) -> dict[str, Any]:
-    """Sizes and fingerprints. Scores do not depend on the test images' order, so neither does their fingerprint."""
-    train, test = data.train, data.test
-    content = sorted(zip(content_digests(test.images), test.labels.tolist(), strict=True))
     unlabelled = ood if pool is None else ood | {"noise": pool}
-    return {
-        "train": {"size": len(train), "fingerprint": fingerprint(train.images, train.labels)},
-        "test": {"size": len(test), "fingerprint": hashlib.sha256(repr(content).encode()).hexdigest()[:16]},
-        **{name: {"size": len(images), "fingerprint": fingerprint(images)} for name, images in unlabelled.items()},
-    }
+    return identity(data) | {name: {"size": len(x), "fingerprint": fingerprint(x)} for name, x in unlabelled.items()}
