@@ -1,6 +1,7 @@
 """The book, built with warnings as errors and read in a browser from file://."""
 
 import base64
+import io
 import os
 import re
 import shutil
@@ -9,9 +10,13 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 from zipfile import ZipFile
 
+import numpy as np
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
+from PIL import Image
 from playwright.sync_api import sync_playwright
+from shipped import gain
 
 from divlib.book.build import build
 from divlib.book.chapter import Chapter
@@ -27,8 +32,7 @@ EVERY_CUT_TABLE_SAYS_SO = """[...document.querySelectorAll("article :has(> table
 
 @pytest.fixture(scope="module")
 def book(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("book")
-    return build({"records": folder / "runs"}, folder / "html").parent
+    return build({"records": tmp_path_factory.mktemp("runs")}, tmp_path_factory.mktemp("book")).parent
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +47,38 @@ def test_the_front_page_judges_every_claim(book):
     assert (book / "index.html").read_text(encoding="utf-8").count('<span class="verdict ') == len(CLAIMS)
 
 
-def test_the_first_screen_reaches_the_plot(book, browser):
+def test_the_first_screen_has_the_idea_and_the_findings_and_table_1_is_a_click_away(book, browser):
     page = browser.new_page(viewport={"width": 1280, "height": 720}, offline=True)
     page.goto((book / "index.html").as_uri())
-    assert page.locator(".divlib-forest summary").nth(2).evaluate("e => e.getBoundingClientRect().bottom") < 720
+    assert page.locator("article blockquote").first.evaluate("e => e.getBoundingClientRect().bottom") < 720
+    page.get_by_role("link", name="Table 1, reproduced").first.click()
+    page.wait_for_selector("#table-1-reproduced > h3 ~ div details[open] table")
+
+
+def test_on_a_laptop_no_table_is_cut_and_no_chapters_code_is(book, browser):
+    page = browser.new_page(viewport={"width": 1280, "height": 720}, offline=True)
+    cut = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.innerText.slice(0, 80))"
+    for path in [book / "index.html", *book.glob("chapters/*.html")]:
+        page.goto(path.as_uri())
+        page.eval_on_selector_all("article details", "all => all.forEach(e => e.open = true)")
+        assert page.eval_on_selector_all("article :has(> table), article .cell_input pre", cut) == [], path.name
+
+
+def test_in_the_dark_no_figure_is_a_white_slab(book, browser):
+    page = browser.new_page(color_scheme="dark", offline=True)
+    page.goto((book / "chapters/shift.html").as_uri())
+    figures = page.locator(".cell_output img").all()
+    assert len(figures) > 5
+    for figure in figures:
+        assert np.median(Image.open(io.BytesIO(figure.screenshot())).convert("L")) < 110
+
+
+def test_the_pages_prose_names_no_profile(book):
+    for path in [book / "index.html", *book.glob("chapters/*.html")]:
+        article = BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser").article
+        for code in article.select("pre, script, p > code:-soup-contains('divlib reproduce')"):
+            code.decompose()
+        assert not re.findall(r".{0,30}\b(?:cpu|overnight)\b", article.get_text()), path.name
 
 
 def test_every_page_works_offline_on_a_dark_phone(book, browser):
@@ -79,14 +111,16 @@ def test_no_page_throws_and_different_downloads_have_different_names(book, brows
 
 
 @pytest.mark.skipif(not (shutil.which("pdflatex") or os.environ.get("CI")), reason="pdflatex is not on the PATH")
-def test_every_latex_table_compiles(book, tmp_path):
+def test_every_latex_table_has_a_caption_and_fits_an_article(book, tmp_path):
     text = "".join(path.read_text(encoding="utf-8") for path in [book / "index.html", *book.glob("chapters/*.html")])
     tables = [base64.b64decode(found).decode() for found in re.findall(r'\.tex" href="[^,]*,([^"]*)', text)]
     body = "\n\\clearpage\n".join(tables)
-    source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    source = rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{body}\end{{document}}"
     (tmp_path / "all.tex").write_text(source, encoding="utf-8")
     result = subprocess.run(["pdflatex", "-interaction=nonstopmode", "all.tex"], cwd=tmp_path, capture_output=True)
     assert len(tables) > 30 and result.returncode == 0, result.stdout[-2000:]
+    assert all(r"\caption{" in table for table in tables)
+    assert not re.findall(rb"Float too large.*|Overfull .hbox .\d\d.*", result.stdout)
 
 
 def test_a_claim_leads_to_its_figure_its_table_and_its_records(book, browser):
@@ -107,7 +141,7 @@ def test_on_a_phone_a_cut_table_keeps_its_names_and_a_figure_opens(book, browser
     page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
     page.goto((book / "chapters/shift.html").as_uri())
     table = page.locator(".divlib-fold[open] .divlib-scroll.cut").first
-    name = table.locator("th[scope=row]").first
+    name = table.locator("th[scope=row]", has_text="published").first
     before = name.bounding_box()["x"]
     assert table.evaluate("e => (e.scrollLeft = 999, e.scrollLeft)") > 0 and name.bounding_box()["x"] == before
     page.locator("a.divlib-figure").first.click()
@@ -138,6 +172,9 @@ def test_the_explorer_shows_the_records_numbers_also_after_going_back(book, brow
 
     page = browser.new_page(offline=True)
     page.goto((book / "chapters/shift.html").as_uri())
+    labels = page.locator(".bars span").all_inner_texts()
+    assert labels[::2] == ["ADP", "SD", "noise only"] and gain("sd").mean == shown()
+    page.select_option("[name=runs]", "ResNet-8, 4 epochs")
     page.select_option("[name=architecture]", "TreeNet")
     page.select_option("[name=corruption]", "fog")
     page.locator("[name=severity]").fill("2")

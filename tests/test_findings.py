@@ -1,7 +1,7 @@
 """Each quoted paragraph about the shipped runs is held to the records.
 
-A notebook's cell "finding-NAME" has a function here, PAGE_NAME. It asserts what the words say, and returns the paragraph's
-decimal numbers in their order.
+A notebook's cell "finding-NAME" has a function here, PAGE_NAME. It asserts what the words say, and returns the
+paragraph's decimal numbers in their order.
 """
 
 import re

@@ -80,14 +80,8 @@ def show(figure: Figure, runs: pd.DataFrame | None = None, caption: str = "") ->
     if photographs:  # a dark page inverts a plot's colours, and must not invert these
         for ax in figure.axes:
             ax.title.set_color(ON_ANY_GROUND)
-    figure.savefig(
-        buffer := io.BytesIO(),
-        format="png",
-        dpi=170,
-        bbox_inches="tight",
-        transparent=photographs,
-        metadata={"Software": None},
-    )
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=170, bbox_inches="tight", transparent=photographs)
     display(Output("image/png", base64.b64encode(buffer.getvalue()).decode(), "\n".join(_numbers(figure)) or "figure"))
     if text := " ".join(filter(None, [caption, "" if runs is None else of_frame(runs)])):
         display(note(text))
