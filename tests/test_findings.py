@@ -226,6 +226,10 @@ def fdl_shift():
     assert all(gain(FDL, CONTROL, severity=s, at=at).unclear for s in range(6) for at in ("cpu", "overnight"))
 
 
+def fdl_mnist():
+    assert not any(runs(row, "cpu") for row in results("cpu").selection.rows("fdl1"))
+
+
 def why_answer():
     calibration_beyond_the_noise()
     return sd_and_its_noise()[::-1]

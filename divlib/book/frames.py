@@ -46,8 +46,9 @@ def paired(runs: pd.DataFrame, over: str = "none") -> pd.DataFrame:
     runs = runs.assign(setting=[replace(row, **baseline) for row in runs.row]).astype({"setting": object})
     base = runs.method == over
     both = runs[~base].merge(runs.loc[base, [*keys, *MEASURES]], on=keys, suffixes=("", "_base"))
-    differences = {name: both[name] - both[f"{name}_base"] for name in MEASURES}
-    return both[runs.columns].assign(**differences, points=100 * differences["accuracy"]).copy()
+    differences = pd.DataFrame({name: both[name] - both[f"{name}_base"] for name in MEASURES})
+    points = (100 * differences.accuracy).rename("points")
+    return pd.concat([both[runs.columns.drop(list(MEASURES))], differences, points], axis=1).copy()
 
 
 def stacked(runs: pd.DataFrame, table: str) -> pd.DataFrame:

@@ -27,7 +27,7 @@ def use_theme() -> None:
     plt.rcParams.update(THEME | {"figure.figsize": (WIDTH, 2.8), "figure.constrained_layout.use": True})
 
 
-def colours(frame: pd.DataFrame) -> dict[str, str]:
+def colours(frame: pd.DataFrame) -> dict[str, str] | None:
     """A seaborn palette for the columns `label` and `scale`. A method has one colour throughout the book."""
     palette = dict(zip(frame.label, frame.colour, strict=True))
     if "scale" in frame:
@@ -35,7 +35,7 @@ def colours(frame: pd.DataFrame) -> dict[str, str]:
         palette |= dict.fromkeys(frame.scale[frame.small], "#999999")
         others = [scale for scale in frame.scale.unique() if scale not in palette]
         palette |= {scale: _SCALES[place % len(_SCALES)] for place, scale in enumerate(others)}
-    return palette
+    return palette if len(frame) else None
 
 
 def interval(values: pd.Series) -> tuple[float, float]:
