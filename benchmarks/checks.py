@@ -1,4 +1,4 @@
-"""Which fast paths work on this GPU, by the classes of tests/test_cuda.py."""
+"""Which fast paths work on this GPU, by the classes of tests/training/test_cuda.py."""
 
 import os
 from collections.abc import Collection
@@ -14,7 +14,7 @@ def working_paths(steps: Steps) -> list[str]:
 
     def passing(*names: str) -> list[str]:
         pytest = "pytest", "-q", "-x", "--tb=short", "--disable-warnings", "-p", "no:cacheprovider"
-        passed = steps.run([(*pytest, f"tests/test_cuda.py::Test{name.title()}") for name in names], SECONDS)
+        passed = steps.run([(*pytest, f"tests/training/test_cuda.py::Test{name.title()}") for name in names], SECONDS)
         if steps.left() <= 0:
             raise ValueError("the time ended before the CUDA tests did, so no record was made")
         return [name for name, success in zip(names, passed, strict=True) if success]

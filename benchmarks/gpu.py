@@ -123,7 +123,7 @@ class Packer:
 
 
 def _code_hash() -> str:
-    paths = [*sorted(ROOT.glob("divlib/**/*.py")), ROOT / "tests/test_cuda.py"]
+    paths = [*sorted(ROOT.glob("divlib/**/*.py")), ROOT / "tests/training/test_cuda.py"]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:8]
 
 

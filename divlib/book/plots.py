@@ -70,13 +70,15 @@ def show(figure: Figure, runs: pd.DataFrame | None = None, caption: str = "") ->
             note("No run that these parameters ask for has a record, so there is no figure. Set train to make them.")
         )
         return
-    if keyed := [ax.get_legend() for ax in figure.axes if ax.get_legend()]:
-        for line in (line for ax in figure.axes for line in ax.lines if not (line.get_lw() or line.get_ms())):
+    if keyed := list(filter(None, (ax.get_legend() for ax in figure.axes))):
+        for line in (
+            line for ax in figure.axes for line in ax.lines if not (line.get_linewidth() or line.get_markersize())
+        ):
             line.set_label("_")  # seaborn's headings within a legend
         legend(figure)
         for box in keyed:
             box.remove()
-    photographs = any(np.ndim(image.get_array()) == 3 for ax in figure.axes for image in ax.images)
+    photographs = any(np.asarray(image.get_array()).ndim == 3 for ax in figure.axes for image in ax.images)
     if photographs:  # a dark page inverts a plot's colours, and must not invert these
         for ax in figure.axes:
             ax.title.set_color(ON_ANY_GROUND)

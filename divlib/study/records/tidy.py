@@ -9,7 +9,7 @@ import pandas as pd
 
 from divlib.spec import Spec
 from divlib.study.papers.experiments import EXPERIMENTS
-from divlib.study.papers.methods import METHODS, get_method
+from divlib.study.papers.methods import METHODS, coherent, get_method
 from divlib.study.papers.profiles import get_profile
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
@@ -75,7 +75,7 @@ def _nearest(spec: Spec, selection: Selection) -> tuple[Row, list[str]]:
     architecture = meaning.get("architecture", Spec.architecture)
     for key in (*METHODS, spec.recipe.regularizer):
         method, row = get_method(key), Row(key, architecture, spec.dataset, spec.members)
-        if architecture in method.architectures and method.fields.get("regularizer", "none") == ours["regularizer"]:
+        if coherent(row) and method.fields.get("regularizer", "none") == ours["regularizer"]:
             with suppress(ValueError):
                 theirs = selection.spec(row).meaning()
                 differing = [name for name in ours if meaning.get(name) != theirs.get(name)]

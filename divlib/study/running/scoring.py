@@ -53,7 +53,7 @@ def tables(
 
 def curve_scores(spec: Spec, model: Ensemble, data: Dataset, epoch: int) -> dict[str, float]:
     """Every fifth epoch on a built-in set: raw test scores, clean and at severity 5. Nothing is chosen by them."""
-    scores = {}
+    scores: dict[str, float] = {}
     if epoch % EPOCHS_BETWEEN_TESTS == 0 and spec.dataset in BUILTIN:
         predict = Predictor(model)
         shifted = _shifted(spec, data, sliced=True)

@@ -12,7 +12,7 @@ import torch
 import divlib
 from divlib import Recipe, Speed
 from divlib.book.chapter import Chapter
-from divlib.book.style import LOOKS, look
+from divlib.book.style import LOOKS, colour
 from divlib.models import ENSEMBLES
 from divlib.regularizers import REGULARIZERS, define
 from divlib.spec import Spec
@@ -210,7 +210,7 @@ def test_workers_run_it_and_the_book_gives_it_a_row_a_colour_and_a_paired_effect
     line = next(x for x in chapter.table("fig5", [("nll", 0)]).text.splitlines() if "minus independent" in x).split("|")
     assert line[1] == "mine:spread" and line[3] == "2"
     assert float(line[4].split()[0].replace("−", "-")) == pytest.approx(nll.mean().diff().iloc[1], abs=6e-4)
-    assert look(chapter.rows("fig5")[1].method)[0] not in dict(LOOKS.values())
+    assert colour(chapter.rows("fig5")[1].method) not in LOOKS.values()
 
 
 @pytest.mark.parametrize("name", ["mine:spread", "mine:spread@12345678"])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from conftest import SHARED
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 PAPERS = SHARED / "papers"
 
 KEY = ["table", "dataset", "architecture", "variant", "members", "method", "metric", "severity"]

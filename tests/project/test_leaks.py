@@ -19,7 +19,7 @@ from divlib.datasets import Split, hold_out, load_dataset
 from divlib.datasets.copies import copies_in
 from divlib.project.folder import Project
 
-STORED = Path(__file__).parent / "stored/format-2/table"
+STORED = Path(__file__).parents[1] / "stored/format-2/table"
 QUICK = ("--members", 2, "--epochs", 2, "--set", "width=4", "--device", "cpu")
 
 
@@ -139,7 +139,7 @@ def test_new_test_images_get_their_own_report_with_what_they_share(cli, digits):
 
 def test_the_interval_is_clopper_and_pearsons_and_counts_copies_once(cli, digits):
     split = digits.test[digits.test.labels < 3][:100]
-    shutil.copy(Path(__file__).parent / "stored/format-1/deep.safetensors", "model.safetensors")
+    shutil.copy(Path(__file__).parents[1] / "stored/format-1/deep.safetensors", "model.safetensors")
     for name, times in (("once", 1), ("thrice", 3)):
         np.savez(name, x=split.images.repeat(times, 1, 1, 1), y=split.labels.repeat(times))
         command = ("evaluate", "model.safetensors", "--set", "size=8", "--no-shift", "--test", f"{name}.npz")

@@ -20,7 +20,7 @@ from divlib.datasets import read_image
 from divlib.project.defaults import loading_options
 from divlib.project.folder import Project
 
-STORED = Path(__file__).parent / "stored/format-1"
+STORED = Path(__file__).parents[1] / "stored/format-1"
 CLASSES = ("=1+1", "a|b", "label")
 QUICK = ("--members", "2", "--epochs", "2", "--set", "width=4", "--device", "cpu")
 OWN = """

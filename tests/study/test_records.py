@@ -21,7 +21,7 @@ from divlib.study.records.tidy import KEYS
 from divlib.study.running.run import run
 
 SPEC, CPU = Selection("smoke", overrides={"epochs": 1}).spec(Row("sd", members=2)), Speed(device="cpu")
-STORED = Path(__file__).parent / "stored/format-1"
+STORED = Path(__file__).parents[1] / "stored/format-1"
 RECORDS = sorted(SHIPPED.glob("*/*.json"))
 
 
@@ -212,3 +212,10 @@ def test_shipped_weights_never_replace_the_record_of_a_run_that_you_trained(tmp_
     shipped = store.get(spec).content
     Record(shipped | {"cost": shipped["cost"] | {"wall_seconds": 1.0}}).write(store.own(spec))
     assert not store.scorable(spec)
+
+
+def test_a_record_of_the_unpadded_mnist_network_still_loads_and_is_no_row_of_the_table(tmp_path):
+    record = Record.read(STORED / "convnet-record.json")
+    record.write(tmp_path / f"cpu/{record.id}.json")
+    (method,) = set(divlib.load_records("cpu", tmp_path).query("id == @record.id").method)
+    assert method.startswith("fdl") and "backbone=convnet" in method

@@ -8,7 +8,7 @@ from shipped import gain
 
 from divlib.study.papers.rows import Row
 
-MANUAL = Path(__file__).parents[1] / "book/decisions.md"
+MANUAL = Path(__file__).parents[2] / "book/decisions.md"
 KINDS, CIFAR = ("deep", "tree", "batch"), ("cifar10", "cifar100")
 OTHERS = ("sd", "sd_chi2", "chi2", "nc", "weight_cos", "adp")
 POINT = 0.015  # the most that still rounds to one point

@@ -25,7 +25,7 @@ from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.study.running import estimate
 
-REFERENCES = Path(__file__).parent / "references"
+REFERENCES = Path(__file__).parents[1] / "references"
 PAGES = {page: path for page, path in notebooks().items() if page not in HOW_TOS}
 
 

@@ -21,7 +21,7 @@ from divlib._files import atomic
 from divlib.models import ENSEMBLES, storage
 from divlib.training.checkpoint import lighten
 
-STORED = Path(__file__).parent / "stored/format-1"
+STORED = Path(__file__).parents[1] / "stored/format-1"
 IMAGES = torch.rand(6, 1, 8, 8, generator=torch.Generator().manual_seed(0))
 MISSING = object()
 VALUES = [MISSING, None, True, -1, 0, 1, 3, 10**6, 10**30, 0.5, float("nan"), "", "vgg16", "timm/", [], [0], [[]], {}]

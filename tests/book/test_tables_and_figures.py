@@ -28,7 +28,7 @@ from divlib.study.papers.predictions import single
 from divlib.study.papers.rows import Row
 from divlib.study.records.record import Record
 
-FROZEN = Path(__file__).parent / "references/frozen"
+FROZEN = Path(__file__).parents[1] / "references/frozen"
 
 
 def csv_of(table):
