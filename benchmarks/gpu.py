@@ -115,7 +115,7 @@ class Packer:
         self.summary = f"packed {len(records)} records and {len(weights)} weights into {self.out}"
 
     def pack(self, name: str, paths: list[Path]) -> None:
-        from divlib._files import atomic
+        from divlib.files import atomic
 
         with atomic(self.out / f"{name}.tar") as scratch, tarfile.open(scratch, "w") as archive:
             for path in paths:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from divlib._names import check_name
+from divlib.text import check_name
 
 __all__ = ["adp", "chi2", "define", "feature_difference", "negative_correlation", "sample_diversity", "weight_cos"]
 

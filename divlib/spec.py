@@ -10,20 +10,35 @@ from typing import Any, Literal, get_type_hints
 
 from torch import Tensor, nn
 
-from divlib import _frozen, _own
-from divlib._names import check_name
-from divlib._random import stream
-from divlib._values import coerce
+from divlib import user_code
 from divlib.datasets import BUILTIN, Dataset, load_dataset, load_unlabelled
 from divlib.models import ENSEMBLES, Ensemble, backbone
 from divlib.models.backbones import check_backbone
 from divlib.models.members import check_members
+from divlib.randomness import stream
 from divlib.regularizers import REGULARIZERS
+from divlib.text import check_name, coerce
 from divlib.training.memory import check_copies
-from divlib.training.recipe import FDL_FIELDS, NOISE_FIELDS, RECIPE_TYPES, Recipe, check_range, imported
+from divlib.training.recipe import FDL_FIELDS, FROZEN_RECIPE, NOISE_FIELDS, RECIPE_TYPES, Recipe, check_range, imported
 from divlib.training.step import check_feasible
 
 PROTOCOL = 1  # rises when a fix changes what a spec computes, which gives every run a new id
+# What a field means where a stored file or an id leaves it out. Defaults may change; these values never do.
+FROZEN_FIELDS: dict[str, Any] = FROZEN_RECIPE | {
+    "dataset": "cifar10",
+    "subset": "full",
+    "size": None,
+    "corruptions": "generated",
+    "shift": "sliced",
+    "architecture": "tree",
+    "backbone": "resnet20",
+    "width": 16,
+    "stride": 1,
+    "norm": "batch",
+    "members": 5,
+    "split": 3,
+    "protocol": 1,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +75,7 @@ class Spec:
     recipe: Recipe = field(default_factory=Recipe)
 
     def __post_init__(self) -> None:
-        for name, value in typed({name: getattr(self, name) for name in SPEC_TYPES}).items():
+        for name, value in check_fields({name: getattr(self, name) for name in SPEC_TYPES}).items():
             object.__setattr__(self, name, value)
         object.__setattr__(self, "recipe", self.recipe.for_members(self.members))
         if self.corruptions == "official" and not (
@@ -77,14 +92,14 @@ class Spec:
     @classmethod
     def of(cls, **fields: Any) -> "Spec":
         """Make a spec from its own fields and its recipe's, side by side. Values may be text."""
-        fields = typed(fields)
+        fields = check_fields(fields)
         recipe = Recipe(**{name: value for name, value in fields.items() if name in RECIPE_TYPES})
         return cls(**{name: value for name, value in fields.items() if name in SPEC_TYPES}, recipe=recipe)
 
     @classmethod
     def stored(cls, fields: dict[str, Any]) -> "Spec":
         """The spec of a file, which lacks the fields that were added after it was written."""
-        return cls.of(**_frozen.FIELDS | fields)
+        return cls.of(**FROZEN_FIELDS | fields)
 
     def fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SPEC_TYPES} | asdict(self.recipe)
@@ -100,7 +115,7 @@ class Spec:
         if (self.recipe.regularizer, self.recipe.lambda_sd) == ("sd", 0) and self.recipe.noise_source != "adversarial":
             return self.replace(regularizer="noise_only").meaning()
         unused = self._unused(fields["architecture"])
-        kept = {name: value for name, value in fields.items() if name not in unused and value != _frozen.FIELDS[name]}
+        kept = {name: value for name, value in fields.items() if name not in unused and value != FROZEN_FIELDS[name]}
         return kept | {"protocol": self.protocol}
 
     @cached_property
@@ -110,7 +125,10 @@ class Spec:
     def _unused(self, architecture: str) -> set[str]:
         """What the user's own regularizer reads is not known without importing it, so it may use the noise."""
         terms = [REGULARIZERS[term] for term in self.recipe.terms if term in REGULARIZERS]
-        own, sized = len(terms) < len(self.recipe.terms), "/" not in self.backbone and not _own.is_own(self.backbone)
+        own, sized = (
+            len(terms) < len(self.recipe.terms),
+            "/" not in self.backbone and not user_code.is_own(self.backbone),
+        )
         conditions: dict[tuple[str, ...], bool] = {
             ("subset",): self.dataset in BUILTIN,
             ("size",): self.dataset not in BUILTIN,
@@ -139,7 +157,7 @@ class Spec:
             return made
 
         layers = ["pool"] if self.backbone in ("convnet", "mnistnet") else None
-        pretrained = None if _own.is_own(self.backbone) else self.backbone.startswith("timm/")
+        pretrained = None if user_code.is_own(self.backbone) else self.backbone.startswith("timm/")
         kind = ENSEMBLES[self.architecture]
         model = kind.build(network, self.members, self.split, layers, seed=self.recipe.seed, pretrained=pretrained)
         if (self.architecture, self.backbone) == ("fdl", "mnistnet") and self.members > 1:
@@ -147,17 +165,19 @@ class Spec:
         return model
 
     def own_network(self, classes: int, shape: tuple[int, ...]) -> nn.Module | None:
-        """A new network from the user's own function, if the backbone is one and has been `named`."""
-        if not _own.is_own(self.backbone):
+        """A new network from the user's own function, if the backbone is one and `import_user_code` has imported it."""
+        if not user_code.is_own(self.backbone):
             return None
-        make = _own.function(self.backbone)
+        make = user_code.function(self.backbone)
         options = {"shape": shape} if "shape" in inspect.signature(make).parameters else {}
         try:
             inspect.signature(make).bind(classes, **options)
         except TypeError as error:
-            raise ValueError(f"{_own.unhashed(self.backbone)} must take the number of classes ({error})") from None
+            raise ValueError(f"{user_code.unhashed(self.backbone)} must take the number of classes ({error})") from None
         if not isinstance(network := make(classes, **options), nn.Module):
-            raise ValueError(f"{_own.unhashed(self.backbone)} must return an nn.Module, not a {type(network).__name__}")
+            raise ValueError(
+                f"{user_code.unhashed(self.backbone)} must return an nn.Module, not a {type(network).__name__}"
+            )
         return network
 
     def noise_pool(self, shape: tuple[int, int, int]) -> Tensor | None:
@@ -181,7 +201,7 @@ def _draw_as_a_pair(model: Ensemble, seed: int) -> None:
         nn.init.zeros_(layer.get_parameter("bias"))
 
 
-def named(settings: dict[str, Any]) -> dict[str, Any]:
+def import_user_code(settings: dict[str, Any]) -> dict[str, Any]:
     """Import the regularizer and the backbone that these settings give as MODULE:FUNCTION, and label them.
 
     Pass only what the user has given in this call, never what a file holds.
@@ -191,8 +211,8 @@ def named(settings: dict[str, Any]) -> dict[str, Any]:
         if "regularizer" in settings
         else {}
     )
-    if _own.is_own(str(settings.get("backbone"))):
-        found["backbone"] = _own.label(settings["backbone"])
+    if user_code.is_own(str(settings.get("backbone"))):
+        found["backbone"] = user_code.label(settings["backbone"])
     return settings | found
 
 
@@ -205,7 +225,7 @@ def load_images(source: str | Path, backbone: str, **options: Any) -> Dataset:
 SPEC_TYPES = {name: kind for name, kind in get_type_hints(Spec).items() if name != "recipe"}
 
 
-def typed(fields: dict[str, Any]) -> dict[str, Any]:
+def check_fields(fields: dict[str, Any]) -> dict[str, Any]:
     """Check each of a spec's fields on its own, and give the values their types."""
     kinds, checked = SPEC_TYPES | RECIPE_TYPES, {}
     for given, value in fields.items():
@@ -219,7 +239,7 @@ def typed(fields: dict[str, Any]) -> dict[str, Any]:
             check_members(value)
         if name == "architecture":
             check_name(name, value, ENSEMBLES)
-        if name == "backbone" and not _own.is_own(value):
+        if name == "backbone" and not user_code.is_own(value):
             check_backbone(value)
         if name == "split" and isinstance(value, int) and value > 4:
             raise ValueError(f"split must be a level from 0 to 4 or a layer's name, not {value}")

@@ -17,8 +17,8 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import nbformat
 
 from divlib.book.parameters import Parameters
+from divlib.files import BOOK_ROOT
 from divlib.study.papers.profiles import PROFILES
-from divlib.study.papers.published import BOOK_ROOT
 from divlib.study.records.store import SHIPPED, readable
 
 MARKER = ".divlib-book"

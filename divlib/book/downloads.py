@@ -8,8 +8,8 @@ from itertools import groupby
 
 import pandas as pd
 
-from divlib._cells import as_text
 from divlib.display import TEMPLATES
+from divlib.text import escape_formula
 
 LINES_ON_A_PAGE = 34
 _LATEX = {"χ²": r"$\chi^2$", "±": r"$\pm$", "−": "$-$", "–": "--", "×": r"$\times$", "\\": r"\textbackslash{}"}
@@ -25,7 +25,7 @@ def downloads(
     name: str, data: pd.DataFrame, shown: pd.DataFrame, caption: str, groups: Sequence[str] = ()
 ) -> list[dict[str, str]]:
     """The files travel inside their links, so they work from file:// and in Jupyter."""
-    safe = data.map(lambda value: as_text(value) if isinstance(value, str) else value)
+    safe = data.map(lambda value: escape_formula(value) if isinstance(value, str) else value)
     files = {
         "CSV": ("csv", safe.to_csv(index=False, float_format="%.6g")),
         "LaTeX": ("tex", latex(shown, caption, groups)),

@@ -6,12 +6,12 @@ from functools import cache
 
 import torch
 
-from divlib._random import stream
 from divlib.book.captions import either
 from divlib.book.style import colour, dataset_label, field_label, method_label
 from divlib.datasets import BUILTIN, Dataset, Split
 from divlib.display import counted
 from divlib.models import Ensemble
+from divlib.randomness import stream
 from divlib.spec import Spec, load_images
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from divlib._names import check_name
-from divlib._values import coerce
 from divlib.study.papers.selection import Selection
 from divlib.study.records.store import records_folder
+from divlib.text import check_name, coerce
 
 
 @dataclass(frozen=True, kw_only=True)

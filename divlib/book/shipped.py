@@ -4,9 +4,9 @@ from torch import Tensor
 
 from divlib.book.style import colour, method_label
 from divlib.datasets import read_image
+from divlib.files import BOOK_ROOT
 from divlib.models import Ensemble, load
 from divlib.study.papers.experiments import PAIRS
-from divlib.study.papers.published import BOOK_ROOT
 from divlib.study.papers.selection import Selection
 from divlib.study.records.store import MODELS
 

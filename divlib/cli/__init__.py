@@ -8,8 +8,8 @@ from typing import Any
 
 import typer
 
-from divlib._cells import printable
 from divlib.cli import book, evaluate, export, predict, reproduce, train
+from divlib.text import printable
 
 app = typer.Typer(
     help="Diverse, calibrated image ensembles, and a book that re-runs two papers on them.",

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
-from divlib._values import coerce
 from divlib.cli.common import Profile, Records, Settings, console, pairs
+from divlib.text import coerce
 
 # Typer has no option that takes two values and repeats, so `-p NAME VALUE` is read from the leftover arguments.
 CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}

@@ -12,8 +12,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.text import Text
 from typer import Option
 
-from divlib._cells import printable
 from divlib.study.papers.profiles import PROFILES
+from divlib.text import printable
 
 Settings = Annotated[list[str] | None, Option("--set", metavar="FIELD=VALUE", help="Change any field of the spec.")]
 Profile = Annotated[str, Option(help=f"One of {', '.join(PROFILES)}.")]

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument
 
-from divlib._cells import printable
 from divlib.cli.common import console, pairs
 from divlib.cli.predict import Model, Opening
+from divlib.text import printable
 
 
 def export(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from divlib._cells import printable
+from divlib.text import printable
 
 
 @contextmanager

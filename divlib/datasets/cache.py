@@ -19,8 +19,8 @@ from filelock import FileLock
 from rich.filesize import decimal
 from torch import Tensor
 
-from divlib._files import atomic, data_folder
 from divlib.datasets._errors import blaming
+from divlib.files import atomic, data_folder
 
 MEMORY_LIMIT = 2**30  # images of more bytes than this stay on disk
 UNUSED_DAYS = 30  # an entry that nothing has read for this long is deleted

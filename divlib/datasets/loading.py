@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from divlib._names import check_name
 from divlib.datasets.builtin import DATASETS, SUBSETS, load_builtin
 from divlib.datasets.files.dataset import load_path, load_whole
 from divlib.datasets.files.listing import Request
@@ -11,6 +10,7 @@ from divlib.datasets.images import reshape_images
 from divlib.datasets.ranges import RELEASED, Reading, check_reading
 from divlib.datasets.shapes import DEFAULT_MAX_SIDE, Shape, Size, check_channels, check_shape, check_size
 from divlib.datasets.splits import Dataset, Split
+from divlib.text import check_name
 
 
 def load_dataset(

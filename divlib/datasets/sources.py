@@ -10,13 +10,13 @@ from PIL import Image
 from torch import Tensor
 from torch.utils import data
 
-from divlib._random import seeded
 from divlib.datasets.arrays import as_array, as_split, channels_first
 from divlib.datasets.classes import names_of, renumbered, renumbering
 from divlib.datasets.decoding import from_pillow
 from divlib.datasets.images import over_white
 from divlib.datasets.ranges import WHITES, Peaks, Reading, peaks_of, settle
 from divlib.datasets.splits import Dataset, Split
+from divlib.randomness import seeded
 
 
 def whole(source: Any, classes: Sequence[str] | None = None) -> Split:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from divlib import metrics
-from divlib._random import stream
 from divlib.datasets import Split
 from divlib.datasets.classes import names_after
 from divlib.datasets.copies import copies_in
@@ -19,6 +18,7 @@ from divlib.datasets.splits import content_ranks
 from divlib.evaluation.predictor import Predictor
 from divlib.models import Ensemble
 from divlib.models.checks import check_ensemble, count_classes
+from divlib.randomness import stream
 
 AT_ONCE = 256
 REMEMBERED = 1000  # images whose features are kept

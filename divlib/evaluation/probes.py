@@ -10,8 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
-from divlib._random import seeded, stream
-from divlib._spectrum import band_noise, frequencies
 from divlib.datasets import Split
 from divlib.datasets.augment import augment
 from divlib.evaluation.predictor import Predictor
@@ -19,6 +17,7 @@ from divlib.evaluation.shifted import Shifted
 from divlib.models import Ensemble
 from divlib.models.copying import copied
 from divlib.models.members import batch_norms
+from divlib.randomness import band_noise, frequencies, seeded, stream
 
 BANDS = 8  # of equal width up to half a cycle a pixel; the last also takes the diagonals beyond that
 BAND_RMS = (0.05, 0.1)  # of the noise, with pixels in 0..1

@@ -8,7 +8,6 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from divlib._names import check_name
 from divlib.datasets import Split, content_order
 from divlib.datasets.corruptions import CORRUPTIONS
 from divlib.datasets.sources import check_labels, whole
@@ -19,6 +18,7 @@ from divlib.evaluation.scoring import PerImage, brief, detection, join, per_imag
 from divlib.evaluation.shifted import SEVERITIES, Shifted
 from divlib.models import DeepEnsemble, Ensemble
 from divlib.models.checks import check_ensemble, count_classes
+from divlib.text import check_name
 
 SMALL_TEST_SET = 1900
 

@@ -11,10 +11,10 @@ from typing import Literal
 
 from torch import nn
 
-from divlib._names import check_name
 from divlib.models.layers import BatchNorm2d, Conv2d, GlobalPool
 from divlib.models.normalization import IMAGENET, Normalize
 from divlib.models.resnet import Block
+from divlib.text import check_name
 
 CIFAR = (3, 32, 32)
 GREY = (0.45,), (0.225,)

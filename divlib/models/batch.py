@@ -6,12 +6,12 @@ from typing import Any, Unpack, final
 import torch
 from torch import Tensor, nn
 
-from divlib._random import stream
 from divlib.models.ensemble import Ensemble
 from divlib.models.folding import fold, is_plain, with_weights
 from divlib.models.inference import Folded, as_logits
 from divlib.models.layers import Conv2d, hooked
 from divlib.models.members import Backbone, Options, check_members, draw_members, last_layer
+from divlib.randomness import stream
 
 
 class RankOne(nn.Module):

@@ -4,10 +4,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from divlib._random import seeded
 from divlib.models.copying import copied
 from divlib.models.ensemble import Ensemble
 from divlib.models.inference import as_logits, evaluating, explaining_failure
+from divlib.randomness import seeded
 
 REARRANGING = ("Stack", "View", "Reshape", "Squeeze", "Select")  # how the names of autograd's steps begin
 NOT_LOGITS = "the network returns probabilities, where divlib needs logits: remove its final Softmax or Sigmoid"

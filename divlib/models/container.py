@@ -12,8 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
 from torch import Tensor
 
-from divlib._files import atomic
-from divlib._stored import checked
+from divlib.files import atomic, parse_stored
 from divlib.models.ensemble import Ensemble
 
 T = TypeVar("T")
@@ -30,7 +29,7 @@ def write(path: Path, tensors: Mapping[str, Tensor], header: dict[str, Any]) -> 
 def read(path: Path, schema: type[T], kind: str, newest: int) -> tuple[dict[str, Tensor], T]:
     """The tensors, and the header as `checked` gives it. The files of divlib 0.1.0 have no checksum."""
     with _opened(path, kind) as (file, text):
-        header = checked(text, schema, path, kind, newest)
+        header = parse_stored(text, schema, path, kind, newest)
         tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
     expected = json.loads(text).get("checksum")
     if expected is not None and expected != _checksum(tensors):
@@ -40,7 +39,7 @@ def read(path: Path, schema: type[T], kind: str, newest: int) -> tuple[dict[str,
 
 def read_header(path: Path, schema: type[T], kind: str, newest: int) -> T:
     with _opened(path, kind) as (_, text):
-        return checked(text, schema, path, kind, newest)
+        return parse_stored(text, schema, path, kind, newest)
 
 
 @contextmanager

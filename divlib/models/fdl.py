@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from divlib._names import check_name
 from divlib.models.branched import Branched
 from divlib.models.inference import as_logits
 from divlib.models.members import Backbone, Options, draw_members, output_layer
+from divlib.text import check_name
 
 
 @final

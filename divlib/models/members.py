@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from torch.nn.parameter import is_lazy
 
-from divlib._random import seeded
 from divlib.models.backbones import blueprint_of, is_ours
 from divlib.models.copying import copied
 from divlib.models.surgery import weighted_layers_in_order
+from divlib.randomness import seeded
 
 MOST_MEMBERS = 1024  # a number above it is a mistake
 Backbone: TypeAlias = nn.Module | Callable[[], nn.Module]

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from divlib._names import check_name
 from divlib.models.ensemble import Ensemble
 from divlib.models.inference import evaluating
 from divlib.models.members import batch_norms
+from divlib.text import check_name
 
 NOISE_MODES = ("joint", "separate", "untracked", "frozen")
 _PLACE = re.compile(r"^(trunk|branches\.\d+|network\.0)\.")  # what an ensemble puts before its backbone's names

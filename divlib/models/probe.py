@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from divlib._random import seeded
 from divlib.models.ensemble import Ensemble
 from divlib.models.inference import evaluating, explaining_failure
+from divlib.randomness import seeded
 
 PREFIX = "outputs/"
 TOLERANCES = {"exact": 1e-3, "rounded": 3e-2}  # as a share of the largest logit

@@ -13,9 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from divlib._names import check_name
-from divlib._random import seeded, stream
-from divlib._stored import checked
+from divlib.files import parse_stored
 from divlib.models import container, probe
 from divlib.models.backbones import LARGEST, Blueprint
 from divlib.models.branched import DeepEnsemble
@@ -24,6 +22,8 @@ from divlib.models.ensemble import Ensemble, pop_all
 from divlib.models.inference import evaluating, explaining_failure
 from divlib.models.kinds import ENSEMBLES
 from divlib.models.normalization import Normalize, normalizers
+from divlib.randomness import seeded, stream
+from divlib.text import check_name
 
 FORMAT = 3
 KINDS: dict[str, Any] = {kind.cls.__name__: kind.cls for kind in ENSEMBLES.values()}
@@ -76,7 +76,7 @@ def save(model: Ensemble, path: str | Path) -> None:
         "replaces_normalization": replaced,
         "reading": model.reading,
     }
-    readable = checked(json.dumps(header), Header, Path(f"what would be saved as {path}"), "model", FORMAT)
+    readable = parse_stored(json.dumps(header), Header, Path(f"what would be saved as {path}"), "model", FORMAT)
     if readable.backbone and not _rebuilds(model, readable, path):
         header["backbone"] = None
         warnings.warn(

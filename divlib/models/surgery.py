@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import fx, nn
 
-from divlib._names import check_name
+from divlib.text import check_name
 
 
 def split(network: nn.Module, layer: str) -> tuple[nn.Module, nn.Module]:

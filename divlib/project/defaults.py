@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from divlib._own import is_own
 from divlib.datasets import BUILTIN, Dataset
 from divlib.models.backbones import fixed_size
 from divlib.spec import Spec
+from divlib.user_code import is_own
 
 BACKBONE = "resnet8"
 

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, fx, nn
 from torch.export import Dim, ExportedProgram
 
-from divlib._files import atomic
-from divlib._random import stream
+from divlib.files import atomic
 from divlib.models import Ensemble
 from divlib.models.copying import copied
 from divlib.project.outputs import check_replaceable
 from divlib.project.trained import Trained
+from divlib.randomness import stream
 
 USAGE = "divlib export: float32 images (batch, channels, height, width) in 0..1 to probabilities (batch, classes)"
 

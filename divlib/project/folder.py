@@ -10,13 +10,13 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from divlib._files import atomic
 from divlib.datasets import DATASETS, RELEASED, Dataset, Reading, fingerprint, hold_out
 from divlib.evaluation import calibrate
+from divlib.files import atomic
 from divlib.models import Ensemble, save
 from divlib.project.defaults import loading_options, spec_for
 from divlib.project.stored import Origin, Seen, read_run, write_run
-from divlib.spec import Spec, load_images, named, typed
+from divlib.spec import Spec, check_fields, import_user_code, load_images
 from divlib.training import Speed, fit
 from divlib.training.recipe import going_on
 from divlib.training.step import check_feasible
@@ -40,7 +40,7 @@ class Project:
         cls, source: str, folder: Path, settings: dict[str, Any], group: str | None = None
     ) -> tuple["Project", Dataset]:
         """Load the data and settle the spec. Nothing is written yet."""
-        settings = typed(named(settings))
+        settings = check_fields(import_user_code(settings))
         if "dataset" in settings:
             raise ValueError("give the data as the command's argument, not as dataset=...")
         if folder.exists() and not folder.is_dir():

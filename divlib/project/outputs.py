@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from divlib._files import atomic
+from divlib.files import atomic
 
 
 def check_replaceable(file: Path, is_ours: Callable[[Path], bool], kind: str) -> None:

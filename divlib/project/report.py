@@ -15,12 +15,12 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
-from divlib._cells import printable
-from divlib._files import atomic
 from divlib.datasets.corruptions import CORRUPTIONS
 from divlib.display import PALETTE, TEMPLATES, canvas, png, theme
+from divlib.files import atomic
 from divlib.project.assessment import Assessment
 from divlib.project.summary import comparison, recalls
+from divlib.text import printable
 
 MOST_UNCERTAIN = 24
 LARGEST_MATRIX = 20  # classes; beyond that, this many of the commonest confusions are listed

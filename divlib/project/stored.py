@@ -7,11 +7,10 @@ from typing import Annotated, Any
 import msgspec
 import torch
 
-from divlib._files import atomic
-from divlib._stored import checked
 from divlib.datasets import RELEASED, Reading
 from divlib.datasets.ranges import check_reading
 from divlib.datasets.shapes import Shape, check_shape
+from divlib.files import atomic, parse_stored
 from divlib.models import Ensemble
 from divlib.spec import Spec
 
@@ -46,7 +45,7 @@ class _Run(msgspec.Struct, omit_defaults=True):
 
 
 def read_run(path: Path) -> tuple[Spec, Seen, str | None, Reading, bool]:
-    run = checked(path.read_bytes(), _Run, path, "run", FORMAT)
+    run = parse_stored(path.read_bytes(), _Run, path, "run", FORMAT)
     return Spec.stored(run.spec), run.seen, run.group, run.reading, run.legacy or run.format < 3
 
 
@@ -78,4 +77,4 @@ class Origin(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, model: Ensemble, path: Path) -> "Origin | None":
         text = model.calibration.get("origin")
-        return None if text is None else checked(bytes(text.byte().flatten().tolist()), cls, path, "model", 1)
+        return None if text is None else parse_stored(bytes(text.byte().flatten().tolist()), cls, path, "model", 1)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from torch import Tensor
 
-from divlib._cells import as_text, printable
 from divlib.evaluation.decisions import Rules
+from divlib.text import escape_formula, printable
 
 COLUMNS = ("path", "label", "confidence", "disagreement")
 DECISIONS = ("set", "abstain", "unfamiliar")
@@ -37,8 +37,8 @@ class Table:
 
     def rows(self, paths: Sequence[Path], found: dict[str, Tensor]) -> str:
         columns = [
-            [as_text(printable(str(path))) for path in paths],
-            [as_text(self.names[label]) for label in found["label"].tolist()],
+            [escape_formula(printable(str(path))) for path in paths],
+            [escape_formula(self.names[label]) for label in found["label"].tolist()],
             *([f"{number:.4f}" for number in found[name].tolist()] for name in COLUMNS[2:]),
             *([f"{number:.6f}" for number in one.tolist()] for one in (found["probs"].T if self.probabilities else ())),
             *(self._decided(found[name]) for name in self.decisions),
@@ -48,12 +48,14 @@ class Table:
     def _class_columns(self) -> list[str]:
         """If a class is named like another column, all of them are written p(NAME)."""
         clash = not {*COLUMNS, *DECISIONS}.isdisjoint(self.names)
-        return [as_text(f"p({name})" if clash else name) for name in self.names]
+        return [escape_formula(f"p({name})" if clash else name) for name in self.names]
 
     def _decided(self, values: Tensor) -> list[str]:
         if values.ndim == 1:
             return ["true" if value else "false" for value in values.tolist()]
-        return [as_text(_joined((self.names[label] for label in row.nonzero()[0]), "|")) for row in values.numpy()]
+        return [
+            escape_formula(_joined((self.names[label] for label in row.nonzero()[0]), "|")) for row in values.numpy()
+        ]
 
 
 def _joined(cells: Iterable[str], delimiter: str = ",") -> str:

@@ -11,8 +11,7 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
-from divlib import _own
-from divlib._names import check_name
+from divlib import user_code
 from divlib.datasets import Reading, find_images, read_image
 from divlib.datasets._errors import blaming
 from divlib.datasets.images import survey
@@ -23,7 +22,8 @@ from divlib.models import ENSEMBLES, Ensemble, container, load, storage
 from divlib.models.checks import count_classes
 from divlib.project.folder import MODEL, RUN, Project
 from divlib.project.stored import Origin
-from divlib.spec import Spec, named, typed
+from divlib.spec import Spec, check_fields, import_user_code
+from divlib.text import check_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +44,9 @@ class Trained:
             raise ValueError(f"there is no file or folder {path}")
         for name in settings:
             check_name("field", name, ("backbone", "size") if path.is_file() else ("backbone",))
-        if "backbone" in settings and not _own.is_own(settings["backbone"]):
+        if "backbone" in settings and not user_code.is_own(settings["backbone"]):
             raise ValueError(f"here backbone names your own network, as MODULE:FUNCTION, not {settings['backbone']}")
-        given = typed(named(settings))
+        given = check_fields(import_user_code(settings))
         if path.is_file():
             return cls._of_file(path, given.get("backbone"), given.get("size"))
         return cls.of_run(Project.open(path), given.get("backbone"))
@@ -57,9 +57,13 @@ class Trained:
             raise ValueError(
                 f"{project.folder} holds no finished model: repeat its `divlib train` command to finish it"
             )
-        if not _own.is_own(project.spec.backbone):
+        if not user_code.is_own(project.spec.backbone):
             backbone = None  # it is meant for another of the runs that are being compared
-        elif project.legacy and backbone and _own.as_stored(backbone, project.spec.backbone) != project.spec.backbone:
+        elif (
+            project.legacy
+            and backbone
+            and user_code.as_stored(backbone, project.spec.backbone) != project.spec.backbone
+        ):
             # `load` knows a later model's network by its outputs
             warnings.warn(f"{project.folder} was trained on {project.spec.backbone}, not on {backbone}", stacklevel=2)
         model = _load(project.folder / MODEL, backbone)
@@ -127,7 +131,7 @@ def _load(path: Path, backbone: str | None, size: int | None = None) -> Ensemble
 
 def _check_belongs(model: Ensemble, project: Project) -> None:
     spec, path = project.spec, project.folder / MODEL
-    blueprint = None if _own.is_own(spec.backbone) else model.blueprints[0]
+    blueprint = None if user_code.is_own(spec.backbone) else model.blueprints[0]
     origins: list[Origin | None] = [project.origin]
     if project.legacy:  # divlib 0.1.0 marked a model with less, or not at all
         origins += [msgspec.structs.replace(project.origin, run=None), None]

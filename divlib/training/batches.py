@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
-from divlib._random import seeded, stream
 from divlib.datasets import Split, as_split, fingerprint
 from divlib.datasets.classes import names_of, renumbered, renumbering
 from divlib.datasets.sources import accepted, as_pair, check_labels, collate, reading_of
+from divlib.randomness import seeded, stream
 
 SAMPLE_IMAGES, SAMPLE_BYTES = 4096, 2**24  # a Dataset or DataLoader is recognised by a sample of up to this size
 

@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Adadelta, Adam, Optimizer
 
-from divlib import _frozen
 from divlib.models import Ensemble, container, probe
 from divlib.models.ensemble import pop_all
-from divlib.training.recipe import Recipe, going_on
+from divlib.training.recipe import FROZEN_RECIPE, Recipe, going_on
 from divlib.training.routine import Routine
 
 FORMAT = 2
@@ -123,10 +122,10 @@ class Checkpoint:
 
     def _check_same_run(self, header: Header) -> None:
         ours = asdict(self.recipe) | {"data": self.data, "ensemble": self.ensemble} | self.marks
-        theirs = _frozen.RECIPE | header.recipe | {"data": header.data, "ensemble": header.ensemble} | header.marks
+        theirs = FROZEN_RECIPE | header.recipe | {"data": header.data, "ensemble": header.ensemble} | header.marks
         compared = [key for key in ours if key in theirs and key not in self.recipe.unread()]
         different = [key for key in compared if ours[key] != theirs[key]]
-        different += [key for key in header.recipe if key not in _frozen.RECIPE]
+        different += [key for key in header.recipe if key not in FROZEN_RECIPE]
         if different:
             raise ValueError(f"{self.path} belongs to another run ({', '.join(different)} differs): use another path")
 
@@ -136,7 +135,7 @@ def recipe_for(model: Ensemble, recipe: Recipe, path: Path | None) -> Recipe:
     asked = recipe.for_members(model.members)
     if path is None or not path.exists():
         return asked
-    stored = _frozen.RECIPE | header_of(path).recipe
+    stored = FROZEN_RECIPE | header_of(path).recipe
     fields = going_on(recipe.said(), stored, path)
     try:
         resumed = Recipe(**fields).for_members(model.members)

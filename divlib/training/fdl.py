@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Adadelta, Optimizer
 
-from divlib._random import stream
 from divlib.models import FDLEnsemble
 from divlib.models.inference import evaluating
+from divlib.randomness import stream
 from divlib.regularizers import feature_difference
 from divlib.training.recipe import Recipe
 from divlib.training.routine import Routine, cross_entropy, set_rate, statistics, trainable

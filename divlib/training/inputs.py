@@ -5,10 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from divlib._random import seeded, stream
-from divlib._spectrum import band_noise, frequencies
 from divlib.datasets.augment import augment
 from divlib.models.normalization import unnormalised
+from divlib.randomness import band_noise, frequencies, seeded, stream
 from divlib.training.recipe import Recipe
 
 GAUSSIAN_STD = 0.1

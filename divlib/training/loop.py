@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.nn.modules.dropout import _DropoutNd
 
 from divlib import metrics
-from divlib._random import seeded
 from divlib.datasets import Split, as_images, fingerprint
 from divlib.datasets.classes import names_after
 from divlib.datasets.sources import check_labels, whole
@@ -22,6 +21,7 @@ from divlib.models import BatchEnsemble, Ensemble, FDLEnsemble
 from divlib.models.checks import Diverged, check_ensemble, check_trainable, count_classes, trains_on_one_image
 from divlib.models.copying import copied
 from divlib.models.inference import evaluating
+from divlib.randomness import seeded
 from divlib.training.batches import Batches
 from divlib.training.checkpoint import Checkpoint, Position, recipe_for
 from divlib.training.fdl import FeatureDifference

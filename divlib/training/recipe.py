@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from typing import Any, Literal, TypeVar, get_type_hints
 
-from divlib import _own
-from divlib._names import check_name
-from divlib._values import coerce
+from divlib import user_code
 from divlib.regularizers import REGULARIZERS, Regularizer
+from divlib.text import check_name, coerce
 
 _LONG_NAMES = {"sample_diversity": "sd", "negative_correlation": "nc", "weightcos": "weight_cos", "independent": "none"}
 _POSITIVE = ("epochs", "batch_size", "lr", "noise_batch", "members", "width", "stride", "size", "protocol")
@@ -126,7 +125,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         if callable(self.regularizer):
-            object.__setattr__(self, "regularizer", imported(_own.label(self.regularizer)))
+            object.__setattr__(self, "regularizer", imported(user_code.label(self.regularizer)))
         for name, kind in RECIPE_TYPES.items():
             object.__setattr__(self, name, value := coerce(name, getattr(self, name), kind))
             check_range(name, value)
@@ -195,7 +194,7 @@ class Recipe:
 
     def imported(self) -> "Recipe":
         """The recipe with the user's own terms imported, and labelled by their source."""
-        if not any(map(_own.is_own, self.terms)):
+        if not any(map(user_code.is_own, self.terms)):
             return self
         fields = self.said()
         fields["regularizer"] = imported(self.regularizer)
@@ -220,33 +219,33 @@ RECIPE_TYPES = get_type_hints(Recipe)
 def canonical(regularizer: str) -> str:
     """One spelling for each combination: short names in a fixed order, then the user's own."""
     given = [name.strip() for name in regularizer.split("+")]
-    own = sorted(set(filter(_own.is_own, given)))
+    own = sorted(set(filter(user_code.is_own, given)))
     names = [name.lower().replace("-", "_") for name in given if name not in own]
     names = [_LONG_NAMES.get(name, name) for name in names]
     for name in names:
         check_name("regularizer", name, ("none", *REGULARIZERS, "MODULE:FUNCTION"))
     text = "+".join([*(term for term in REGULARIZERS if term in names), *own]) or "none"
-    return _own.keeping_functions(text, [regularizer])
+    return user_code.keeping_functions(text, [regularizer])
 
 
 def imported(regularizer: str) -> str:
     """Import the user's own terms, and give them their labels."""
-    terms = [_own.label(term) if _own.is_own(term) else term for term in _terms(canonical(regularizer))]
-    for term in filter(_own.is_own, terms):
+    terms = [user_code.label(term) if user_code.is_own(term) else term for term in _terms(canonical(regularizer))]
+    for term in filter(user_code.is_own, terms):
         declaration(term)
-    return _own.keeping_functions("+".join(terms), terms)
+    return user_code.keeping_functions("+".join(terms), terms)
 
 
 def _terms(regularizer: str) -> list[str]:
     terms = regularizer.split("+")
-    return [_own.keeping_functions(term, [regularizer]) for term in terms] if ":" in regularizer else terms
+    return [user_code.keeping_functions(term, [regularizer]) for term in terms] if ":" in regularizer else terms
 
 
 def declaration(term: str) -> Regularizer:
     if term in REGULARIZERS:
         return REGULARIZERS[term]
-    if not isinstance(declared := getattr(_own.function(term), "regularizer", None), Regularizer):
-        raise ValueError(f"{_own.unhashed(term)} is not marked as a regularizer: use @divlib.regularizers.define")
+    if not isinstance(declared := getattr(user_code.function(term), "regularizer", None), Regularizer):
+        raise ValueError(f"{user_code.unhashed(term)} is not marked as a regularizer: use @divlib.regularizers.define")
     return declared
 
 
@@ -255,11 +254,11 @@ def going_on(said: dict[str, Any], stored: dict[str, Any], place: object) -> dic
 
     So a run goes on as it began, whatever the defaults have become.
     """
-    said = {name: _own.as_stored(value, stored.get(name)) for name, value in said.items()}
+    said = {name: user_code.as_stored(value, stored.get(name)) for name, value in said.items()}
     if any(stored.get(name, value) != value for name, value in said.items()):
         return said
     for name in sorted({"backbone", "regularizer"} - said.keys()):
-        if terms := [_own.unhashed(term) for term in str(stored.get(name)).split("+") if _own.is_own(term)]:
+        if terms := [user_code.unhashed(term) for term in str(stored.get(name)).split("+") if user_code.is_own(term)]:
             raise ValueError(f"{place} was begun with your own {name}, {terms[0]}, which runs only if you name it")
     return stored | said
 
@@ -271,3 +270,49 @@ def check_range(name: str, value: Any) -> None:
         raise ValueError(f"{name} must {'be positive' if value == 0 else 'not be negative'}, not {value}")
     if value >= 1 and name.endswith(("momentum", "ortho_init")):
         raise ValueError(f"{name} must be below 1, not {value}")
+
+
+# What a field means where a stored file or a run's id leaves it out. Defaults may change; these values never do.
+# A new field gets the value that gives the behaviour from before it existed.
+FROZEN_RECIPE: dict[str, Any] = {
+    "epochs": 10,
+    "batch_size": 128,
+    "lr": 0.001,
+    "schedule": "one-cycle",
+    "weight_decay": 0.0002,
+    "crop": None,
+    "flip": False,
+    "augmentation": "none",
+    "balance": False,
+    "seed": 0,
+    "loss": "mean",
+    "split_batch": False,
+    "regularizer": "none",
+    "lambda_sd": 0.5,
+    "lambda_adp": 1.0,
+    "lambda_nc": 1e-05,
+    "lambda_chi2": 0.25,
+    "lambda_weight_cos": 0.5,
+    "lambda_own": None,
+    "adp_alpha": 0.125,
+    "adp_beta": 0.5,
+    "adp_entropy": "all",
+    "noise_mode": "joint",
+    "noise_source": "uniform",
+    "noise_batch": None,
+    "noise_until": None,
+    "noise_gradient": True,
+    "ortho_init": 0.0,
+    "pretrain_epochs": 1.0,
+    "pretrain_optimizer": "sgd",
+    "momentum": 0.9,
+    "nesterov": True,
+    "similarity_lr": None,
+    "similarity_momentum": 0.9,
+    "similarity_delay": 0,
+    "fdl_lr": 0.0001,
+    "fdl_momentum": 0.85,
+    "head_lr": 0.01,
+    "head_momentum": 0.9,
+    "fdl_weight": 1.0,
+}

@@ -16,8 +16,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from divlib._names import check_name
 from divlib.models.running import on_streams
+from divlib.text import check_name
 from divlib.training.graphs import capture, on_capture_stream
 from divlib.training.routine import Routine
 

@@ -14,7 +14,6 @@ from PIL import Image
 from references.headline import README, table_lines
 from shipped import gain
 
-from divlib._cells import as_text
 from divlib.book import plots
 from divlib.book.captions import provenance
 from divlib.book.cells import Line
@@ -27,6 +26,7 @@ from divlib.models import kernels
 from divlib.study.papers.predictions import single
 from divlib.study.papers.rows import Row
 from divlib.study.records.record import Record
+from divlib.text import escape_formula
 
 FROZEN = Path(__file__).parents[1] / "references/frozen"
 
@@ -175,7 +175,7 @@ def test_a_changed_setting_never_shows_the_records_of_another():
 
 
 def test_text_stays_text_in_spreadsheets_and_latex():
-    assert [as_text(text) for text in ("=A1", " +1", "@x", "-1-1", "-1.5", "cat")] == [
+    assert [escape_formula(text) for text in ("=A1", " +1", "@x", "-1-1", "-1.5", "cat")] == [
         "'=A1",
         "' +1",
         "'@x",

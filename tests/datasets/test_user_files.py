@@ -17,8 +17,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from divlib._cells import as_text
-from divlib._files import data_folder
 from divlib.datasets import (
     as_images,
     as_split,
@@ -31,6 +29,8 @@ from divlib.datasets import (
     read_image,
 )
 from divlib.datasets.files import contents
+from divlib.files import data_folder
+from divlib.text import escape_formula
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -335,7 +335,7 @@ def test_a_mangled_table_loads_or_is_refused_in_one_line(folder):
 
 @given(st.lists(st.text('a=+@\r\n\t ,"'), min_size=2, max_size=2))
 def test_a_name_stays_in_its_cell_and_is_no_formula(names):
-    csv.writer(text := io.StringIO(newline=""), lineterminator="\n").writerow(map(as_text, names))
+    csv.writer(text := io.StringIO(newline=""), lineterminator="\n").writerow(map(escape_formula, names))
     ((first, second),) = csv.reader(io.StringIO(text.getvalue(), newline=""))
     assert not any(cell.lstrip().startswith(("=", "+", "@")) or "\r" in cell for cell in (first, second))
     assert first.removeprefix("'").replace("\\r", "\r") == names[0]

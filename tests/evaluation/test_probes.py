@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 import divlib
-from divlib._spectrum import band_noise, frequencies
 from divlib.datasets import Split
 from divlib.evaluation import probes
 from divlib.evaluation.shifted import Shifted
 from divlib.models.members import batch_norms
+from divlib.randomness import band_noise, frequencies
 
 
 @pytest.fixture(scope="module")

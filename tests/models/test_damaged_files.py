@@ -17,7 +17,7 @@ from torch.utils.data import TensorDataset
 
 import divlib
 from divlib import DeepEnsemble, TreeNet
-from divlib._files import atomic
+from divlib.files import atomic
 from divlib.models import ENSEMBLES, storage
 from divlib.training.checkpoint import lighten
 

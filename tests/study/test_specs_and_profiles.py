@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from divlib import _frozen
-from divlib.spec import SPEC_TYPES, Spec
+from divlib.spec import FROZEN_FIELDS, SPEC_TYPES, Spec
 from divlib.study.papers.experiments import EXPERIMENTS
 from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import Row
@@ -97,7 +96,7 @@ def test_adp_is_weighed_against_the_summed_loss():
 
 
 def test_the_frozen_table_has_every_field_and_gives_what_a_file_lacks():
-    assert _frozen.FIELDS.keys() == Spec().fields().keys()
+    assert FROZEN_FIELDS.keys() == Spec().fields().keys()
     assert Spec.stored({"regularizer": "adp"}).recipe.lambda_adp == 1
     assert Spec.of(regularizer="adp", members=4).recipe.lambda_adp == 0.25
     assert Spec.stored({"regularizer": "adp"}).id != Spec.of(regularizer="adp").id

@@ -7,13 +7,13 @@ from functools import partial
 
 from torch import Tensor
 
-from divlib._files import data_folder
-from divlib._names import check_name
 from divlib.datasets.builtin import cifar, embedded, mnist, svhn, tinyimagenet
 from divlib.datasets.builtin.downloads import Source
 from divlib.datasets.images import reshape_images
 from divlib.datasets.shapes import Shape, check_shape
 from divlib.datasets.splits import Dataset, Split
+from divlib.files import data_folder
+from divlib.text import check_name
 
 SUBSETS = ("full", "reduced")
 

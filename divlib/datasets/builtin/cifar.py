@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from divlib._names import check_name
 from divlib.datasets._errors import blaming
 from divlib.datasets.builtin.downloads import Source, fetch
 from divlib.datasets.holdout import canonical_order, rank_in_class
 from divlib.datasets.splits import Split, content_ranks
+from divlib.text import check_name
 
 _HOME = "https://www.cs.toronto.edu/~kriz"
 _PIXELS = 3 * 32 * 32

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from divlib._files import data_folder
+from divlib.files import data_folder
 
 TIMEOUT_SECONDS = 30
 

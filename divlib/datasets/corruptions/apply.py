@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from divlib._names import check_name
 from divlib.datasets.corruptions.pixels import Array, to_bytes, to_floats
 from divlib.datasets.corruptions.table import CORRUPTIONS, TABLE
+from divlib.text import check_name
 
 # Random numbers are drawn chunk by chunk, so changing these changes the output.
 CHUNK_PIXELS = 2**17

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from divlib._files import atomic, data_folder
 from divlib.datasets.corruptions.apply import check_request, corrupt
 from divlib.datasets.corruptions.pixels import Array
 from divlib.datasets.splits import fingerprint
+from divlib.files import atomic, data_folder
 
 VERSION = 1  # raise it whenever any corruption's output changes
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PureWindowsPath
 
-from divlib._names import check_name
 from divlib.datasets._errors import warn
 from divlib.datasets.files.naming import some, split_named, squeezed
 from divlib.datasets.files.search import IMAGE_SUFFIXES
+from divlib.text import check_name
 
 # Patterns for each column's heading; of columns that say the same, the earlier pattern wins.
 _HEADINGS = {

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from divlib._random import derive
 from divlib.datasets._errors import warn
 from divlib.datasets.cache import remembered
 from divlib.datasets.copies import find_copies, thumbnails
@@ -19,6 +18,7 @@ from divlib.datasets.holdout import canonical_order, choose, take
 from divlib.datasets.overlap import warn_of_shared
 from divlib.datasets.ranges import RELEASED, Reading
 from divlib.datasets.splits import Dataset, Split, content_ranks, fingerprint
+from divlib.randomness import derive
 
 TEST_SHARE = 0.2
 _WHITE_ON_NOTHING = "is drawn in white on transparency, which is laid over white; save it on a dark background"

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from divlib._names import check_name
 from divlib.study.papers.claims import CLAIMED_ROWS, CLAIMS
 from divlib.study.papers.predictions import PREDICTIONS
 from divlib.study.papers.rows import COMPARED, Row
+from divlib.text import check_name
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from divlib import _own
-from divlib._names import check_name
+from divlib import user_code
 from divlib.regularizers import REGULARIZERS
 from divlib.study.papers.rows import COMPARED, Row
+from divlib.text import check_name
 from divlib.training.recipe import imported
 
 
@@ -22,7 +22,7 @@ class Method:
 
     @property
     def own(self) -> bool:
-        return any(map(_own.is_own, self.fields.get("regularizer", "").split("+")))
+        return any(map(user_code.is_own, self.fields.get("regularizer", "").split("+")))
 
 
 def _of(regularizer: str, label: str, **fields: Any) -> Method:
@@ -82,7 +82,7 @@ def method_key(name: str) -> str:
 
 
 def get_method(key: str) -> Method:
-    return METHODS.get(key) or _of(key, "+".join(map(_own.unhashed, key.split("+"))))
+    return METHODS.get(key) or _of(key, "+".join(map(user_code.unhashed, key.split("+"))))
 
 
 def coherent(row: Row) -> bool:

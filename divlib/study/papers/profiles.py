@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from divlib._names import check_name
 from divlib.study.papers.claims import CLAIMED_ROWS, CLAIMS, OF_TWO
 from divlib.study.papers.experiments import EXPERIMENTS, PAIRS, PRESETS
 from divlib.study.papers.rows import Row
+from divlib.text import check_name
 
 
 @dataclass(frozen=True, kw_only=True)

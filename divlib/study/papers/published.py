@@ -3,16 +3,12 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from divlib.files import BOOK_ROOT
 from divlib.study.papers.rows import Row
-
-_PACKAGE = Path(__file__).resolve().parents[2]
-# A wheel carries the book's sources and data inside the package; in a checkout they lie beside it.
-BOOK_ROOT = _PACKAGE / "_sources" if (_PACKAGE / "_sources").is_dir() else _PACKAGE.parent
 
 
 @cache

@@ -5,15 +5,14 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, starmap, zip_longest
 from typing import Any
 
-from divlib._names import check_name
-from divlib._values import coerce
 from divlib.datasets import BUILTIN
-from divlib.spec import Spec, named, typed
+from divlib.spec import Spec, check_fields, import_user_code
 from divlib.study.papers.experiments import get_experiment
 from divlib.study.papers.methods import coherent, get_method, method_key
 from divlib.study.papers.profiles import PROFILES, get_profile
 from divlib.study.papers.rows import COMPARED, NETWORKS, Row
 from divlib.study.papers.scaling import scaled
+from divlib.text import check_name, coerce
 
 # The fields of a spec that pick rows or seeds, and so may be given as lists.
 AXES: dict[str, Any] = {"dataset": str, "architecture": str, "regularizer": str, "members": int, "seed": int}
@@ -35,7 +34,7 @@ class Selection:
         axes = {name: coerce(name, settings[name], list[kind]) for name, kind in AXES.items() if name in settings}  # type: ignore[valid-type]
         for name in ("members", "seed"):
             for value in axes.get(name, []):
-                typed({name: value})
+                check_fields({name: value})
         for name in axes.get("architecture", []):
             check_name("architecture", name, [*COMPARED, *_FDL_NETWORKS])
         for name in axes.get("dataset", []):
@@ -48,7 +47,11 @@ class Selection:
         if "regularizer" in axes:
             axes["regularizer"] = [method_key(name) for name in axes["regularizer"]]
         axes = {name: list(dict.fromkeys(values)) for name, values in axes.items()}
-        return cls(profile, axes, named(typed({name: value for name, value in settings.items() if name not in AXES})))
+        return cls(
+            profile,
+            axes,
+            import_user_code(check_fields({name: value for name, value in settings.items() if name not in AXES})),
+        )
 
     def rows(self, experiment: str) -> list[Row]:
         return self.narrowed(get_experiment(experiment).rows)

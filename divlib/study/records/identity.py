@@ -4,9 +4,9 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from divlib._files import data_folder
 from divlib.datasets import BUILTIN, RELEASED, Dataset, fingerprint, load_dataset
 from divlib.datasets.splits import content_digests
+from divlib.files import data_folder
 from divlib.spec import Spec, load_images
 
 

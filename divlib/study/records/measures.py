@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from divlib._names import check_name
 from divlib.datasets import BUILTIN
 from divlib.datasets.corruptions import FAMILIES
 from divlib.evaluation.probes import BANDS
+from divlib.text import check_name
 
 Columns = Mapping[str, Any]
 OOD_SCORES = ("confidence", "entropy", "mutual_information")

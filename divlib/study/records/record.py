@@ -8,12 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from divlib._files import atomic
-from divlib._names import check_name
-from divlib._stored import checked
+from divlib.files import atomic, parse_stored
 from divlib.spec import Spec
 from divlib.study.records import schema
 from divlib.study.records.measures import Measure
+from divlib.text import check_name
 
 FORMAT = 1
 TABLES = tuple(schema.COLUMNS)
@@ -66,7 +65,7 @@ class Record:
 
     @classmethod
     def read(cls, path: Path) -> "Record":
-        content = dict(checked(path.read_bytes(), schema.Content, path, "record", FORMAT))
+        content = dict(parse_stored(path.read_bytes(), schema.Content, path, "record", FORMAT))
         try:
             schema.check(content)
         except ValueError as error:

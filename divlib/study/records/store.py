@@ -4,8 +4,8 @@ import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from divlib.files import BOOK_ROOT
 from divlib.spec import Spec
-from divlib.study.papers.published import BOOK_ROOT
 from divlib.study.records.identity import identity, labelled_images, source_of
 from divlib.study.records.record import Record
 

@@ -11,7 +11,6 @@ import pandas as pd
 from filelock import FileLock
 from torch import Tensor
 
-from divlib._files import atomic
 from divlib.datasets import (
     BUILTIN,
     Dataset,
@@ -19,8 +18,9 @@ from divlib.datasets import (
     load_official_corruption,
     load_unlabelled,
 )
+from divlib.files import atomic
 from divlib.models import load, save
-from divlib.spec import Spec, named
+from divlib.spec import Spec, import_user_code
 from divlib.study.records import FORMAT, TABLES, Record, Store
 from divlib.study.records.identity import identity, labelled_images
 from divlib.study.running.environment import environment
@@ -49,7 +49,9 @@ def run(
     kept or shipped weights are scored again. `shared` notes in the record that other runs used its GPU meanwhile.
     """
     store.check_writable()
-    spec = Spec.of(**named(spec.fields()))  # a worker imports anew what the user has named; no file names anything
+    spec = Spec.of(
+        **import_user_code(spec.fields())
+    )  # a worker imports anew what the user has named; no file names anything
     store.folder.mkdir(parents=True, exist_ok=True)
     speed, path = (speed or Speed()).resolved(), store.own(spec)
     with FileLock(store.folder / f".{spec.id}.lock", timeout=-1 if wait else 0), one_thread(), no_subnormals():

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from divlib._values import coerce
 from divlib.spec import Spec
 from divlib.study.records import Store
 from divlib.study.running.run import run
+from divlib.text import coerce
 from divlib.training import Speed
 from divlib.training.speed import tune_process
 

@@ -1,11 +1,20 @@
-"""Where files live, and how to write one so that it is whole or absent."""
+"""Where files live, how to write one so that it is whole or absent, and how to check one as it is read."""
 
 import errno
+import json
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypedDict, TypeVar
+
+import msgspec
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries the book's sources and data inside the package; in a checkout they lie beside it.
+BOOK_ROOT = _PACKAGE / "_sources" if (_PACKAGE / "_sources").is_dir() else _PACKAGE.parent
+T = TypeVar("T")
 
 
 def data_folder() -> Path:
@@ -35,3 +44,21 @@ def atomic(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+class _Versioned(TypedDict):
+    format: int
+
+
+def parse_stored(text: str | bytes, schema: type[T], path: Path, kind: str, newest: int) -> T:
+    """The JSON of `path` as a `schema`, or a ValueError that names the file and the fault.
+
+    `kind` says what the file should be, and `newest` is the last format of that kind that this divlib reads.
+    """
+    try:
+        content: Any = json.loads(text)
+        if (version := msgspec.convert(content, _Versioned)["format"]) <= newest:
+            return msgspec.convert(content, schema)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged, or is not a divlib {kind} ({error})") from error
+    raise ValueError(f"{path} has format {version}, and this divlib reads up to {newest}: upgrade divlib")

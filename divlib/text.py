@@ -1,15 +1,15 @@
-"""Turning what people type, on a command line or for papermill, into the type that was asked for."""
+"""Users' text: checking and converting what they type, and writing it out so that it stays text."""
 
 import ast
 import json
 import math
 import numbers
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from difflib import get_close_matches
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
-
-from divlib._names import check_name
 
 _WORDS = {"true": True, "false": False, "yes": True, "no": False, "none": None, "null": None}
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text", dict: "FIELD=VALUE pairs"}
@@ -75,3 +75,29 @@ def _pairs(text: str) -> dict[str, Any]:
                 return parsed
     pairs = [re.split("[=:]", item, maxsplit=1) for item in _items(text.strip().strip("{}"))]
     return {key.strip(" '\""): value.strip(" '\"") for key, value in pairs}
+
+
+def check_name(kind: str, name: object, valid: Iterable[str]) -> None:
+    """Raise a ValueError that suggests the nearest valid name, unless `name` is valid."""
+    names = list(valid)
+    if name in names:
+        return
+    nearest = get_close_matches(str(name).lower(), names, n=1, cutoff=0)[0]
+    choices = f" Choose from: {', '.join(names)}." if len(names) <= 24 else ""
+    raise ValueError(f"unknown {kind} {name!r}; did you mean {nearest!r}?{choices}")
+
+
+def escape_formula(value: str) -> str:
+    """Put an apostrophe before anything that a spreadsheet would take for a formula. Plain numbers are left alone.
+
+    A carriage return is spelt out as ``\\r``: CSV writers may leave it unquoted, and it would then start a new row.
+    """
+    risky = value.startswith(("\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))
+    value = value.replace("\r", "\\r")
+    return f"'{value}" if risky and not re.fullmatch(r"-\d*\.?\d+", value) else value
+
+
+def printable(text: str) -> str:
+    """Spell out what a file's name may hold and a screen must not get: invalid Unicode, and escape codes."""
+    plain = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: repr(code[0])[1:-1], text)
+    return plain.encode(errors="backslashreplace").decode()
