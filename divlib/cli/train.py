@@ -52,7 +52,7 @@ def train(
     speed, say = Speed(device=device, compile=compile).resolved(), console().print
     project, dataset = Project.plan(data, out, given, group)
     with project.claimed():
-        if project.finished:
+        if project.has_model:
             Trained.of_run(project, project.spec.backbone)  # a damaged model is no finished run
             say(f"{out} already holds this run, finished")
             return

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from divlib.datasets.cache import as_tensor, collect, content_key
+from divlib.datasets.cache import as_tensor, content_key, stack_images
 from divlib.datasets.ranges import Reading, check_reading, peaks_of, settle, to_uint8, white_for
 from divlib.datasets.splits import Split
 
@@ -39,7 +39,7 @@ def _converted(images: Any, reading: Reading | None) -> tuple[Tensor, Reading]:
     def converted() -> Iterator[Tensor]:
         return (torch.from_numpy(to_uint8(piece, white)) for piece in _pieces(array))
 
-    return collect(converted(), array.shape, lambda: content_key(converted())), reading
+    return stack_images(converted(), array.shape, lambda: content_key(converted())), reading
 
 
 def as_split(images: Any, labels: Any, reading: Reading | None = None) -> Split:

@@ -19,7 +19,7 @@ from filelock import FileLock
 from rich.filesize import decimal
 from torch import Tensor
 
-from divlib.datasets._errors import blaming
+from divlib.datasets.errors import errors_naming
 from divlib.files import atomic, data_folder
 
 MEMORY_LIMIT = 2**30  # images of more bytes than this stay on disk
@@ -28,7 +28,7 @@ FORMAT = 2  # rises when decoding changes, so that no older entry is read
 _CHECKSUM = 4  # bytes
 
 
-def collect(
+def stack_images(
     images: Iterable[Tensor], shape: tuple[int, ...], key: Callable[[], str], *, keep: bool = False, copies: int = 1
 ) -> Tensor:
     """Stack uint8 images, or batches of them, into one tensor of `shape`.
@@ -42,7 +42,7 @@ def collect(
         pieces = (piece.numpy().tobytes() for piece in images)
         return _mapped(cached_file(f"{key()} {shape}", pieces, size, room=size * copies), shape)
     name = f"{key()} {shape}" if keep and size else None
-    if name and _is_whole(path := _entry(name, ".bin"), size):
+    if name and _is_intact(path := _entry(name, ".bin"), size):
         return _mapped(path, shape)
     stacked = torch.empty(shape, dtype=torch.uint8)
     start = 0
@@ -63,10 +63,10 @@ def cached_file(key: str, pieces: Iterable[bytes], size: int, *, room: int) -> P
     """
     path = _entry(key, ".bin")
     try:
-        if not _is_whole(path, size):
+        if not _is_intact(path, size):
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.with_suffix(".lock")):
-                if not _is_whole(path, size):  # another process may have written it while this one waited
+                if not _is_intact(path, size):  # another process may have written it while this one waited
                     _make_room(path, room)
                     _write(path, pieces)
     except OSError as error:
@@ -74,11 +74,11 @@ def cached_file(key: str, pieces: Iterable[bytes], size: int, *, room: int) -> P
     return path
 
 
-def remembered(key: str, compute: Callable[[], list[Any]]) -> list[Any]:
+def cached_list(key: str, compute: Callable[[], list[Any]]) -> list[Any]:
     """A list that is slow to compute, kept as JSON where the data folder allows it."""
     path = _entry(key, ".list")
     with suppress(OSError):
-        if _is_whole(path, size := path.stat().st_size - _CHECKSUM):
+        if _is_intact(path, size := path.stat().st_size - _CHECKSUM):
             return json.loads(path.read_bytes()[:size])
     value = compute()
     with suppress(OSError):
@@ -90,7 +90,7 @@ def files_key(paths: Iterable[Path]) -> str:
     """A hash that changes when any of the files is renamed, replaced or edited."""
     digest = hashlib.sha256()
     for path in paths:
-        with blaming(path):
+        with errors_naming(path):
             stat = path.stat()
         digest.update(os.fsencode(f"{path.absolute()} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}\n"))
     return digest.hexdigest()
@@ -135,7 +135,7 @@ def _write(path: Path, pieces: Iterable[bytes]) -> None:
         file.write(checksum.to_bytes(_CHECKSUM))
 
 
-def _is_whole(path: Path, size: int) -> bool:
+def _is_intact(path: Path, size: int) -> bool:
     checksum = 0
     with suppress(OSError), path.open("rb") as file:
         for start in range(0, size, 2**20):

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.utils import data
 
-from divlib.datasets._errors import warn
-from divlib.datasets.files.naming import class_name, some
+from divlib.datasets.errors import warn
+from divlib.datasets.files.naming import class_name, quoted_list
 from divlib.datasets.splits import Split
 
 
@@ -38,13 +38,13 @@ def renumbering(names: Sequence[str], classes: Sequence[object] | None) -> dict[
     unknown = [name for name in names if name not in places]
     stand_ins = known == [str(number) for number in range(len(known))]  # as `calibrate` gives, or none at all
     if unknown and (moves or not stand_ins):
-        lacking = f"the data has classes that the model lacks: {some(unknown)}; it knows {some(known)}"
+        lacking = f"the data has classes that the model lacks: {quoted_list(unknown)}; it knows {quoted_list(known)}"
         if moves:
             raise ValueError(f"{lacking}. Give the data or model.classes the other's names")
         warn(f"{lacking}. They are matched by their numbers")
     if moves and stand_ins:
         warn(
-            f"the data's classes ({some(names)}) are matched by name to the model's, which count up from '0'; "
+            f"the data's classes ({quoted_list(names)}) are matched by name to the model's, which count up from '0'; "
             "if the model was trained in the data's order, set model.classes to that"
         )
     return moves

@@ -14,7 +14,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.ImageFile import ImageFile
 from PIL.TiffImagePlugin import PREFIXES, ImageFileDirectory_v2, TiffImageFile
 
-from divlib.datasets._errors import blaming, regular
+from divlib.datasets.errors import errors_naming, regular_file
 from divlib.datasets.metadata import JPEG, PNG, orientation, without_metadata
 
 MAX_MEGAPIXELS = 120
@@ -34,7 +34,7 @@ class Stored(NamedTuple):
 
 def decode(path: Path, released: bool = False) -> Stored:
     """Any failure becomes a ValueError that names the file. `released` keeps divlib 0.1.0's misreadings."""
-    with blaming(path), warnings.catch_warnings(action="ignore"):  # Pillow warns of odd metadata
+    with errors_naming(path), warnings.catch_warnings(action="ignore"):  # Pillow warns of odd metadata
         start = _start(path)
         try:
             with _opened(path, heic=start[4:].startswith(_HEIC_BRANDS)) as image:
@@ -52,7 +52,7 @@ def decode(path: Path, released: bool = False) -> Stored:
 
 def read_header(path: Path, released: bool = False) -> tuple[tuple[int, int], bool] | None:
     """The (height, width) as shown, and whether the mode can hold colour; None if only decoding tells enough."""
-    with suppress(Exception), warnings.catch_warnings(action="ignore"), _opened(regular(path)) as image:
+    with suppress(Exception), warnings.catch_warnings(action="ignore"), _opened(regular_file(path)) as image:
         if released or not (_is_deep_grey(image) or _needs_opencv(image)):
             # Pillow turns TIFF files itself, and would decode a whole PNG to look for EXIF data after its pixels.
             on_its_side = "exif" in image.info and orientation(image) >= 5
@@ -82,7 +82,7 @@ def from_pillow(image: Image.Image) -> Stored:
 
 
 def _start(path: Path) -> bytes:
-    with regular(path).open("rb") as file:
+    with regular_file(path).open("rb") as file:
         return file.read(12)
 
 

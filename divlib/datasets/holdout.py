@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from divlib.datasets._errors import warn
-from divlib.datasets.cache import collect, content_key
+from divlib.datasets.cache import content_key, stack_images
 from divlib.datasets.copies import find_copies, thumbnails, units_of
+from divlib.datasets.errors import warn
 from divlib.datasets.ranges import RELEASED, Reading, check_reading
 from divlib.datasets.splits import Split, content_ranks
 
@@ -117,7 +117,7 @@ def take(split: Split, indices: Tensor, key: str = "") -> Split:
     if split.images.device.type != "cpu":
         return split[indices]
     pieces = indices.split(64)
-    images = collect(
+    images = stack_images(
         (split.images[piece] for piece in pieces),
         (len(indices), *split.images.shape[1:]),
         lambda: key or content_key(split.images[piece] for piece in pieces),

@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from divlib.datasets._errors import blaming, warn
-from divlib.datasets.cache import collect, content_key
+from divlib.datasets.cache import content_key, stack_images
 from divlib.datasets.decoding import Stored, decode, read_header
+from divlib.datasets.errors import errors_naming, warn
 from divlib.datasets.ranges import RELEASED, Peaks, Reading, check_reading, peaks_of, to_uint8, white_for
 from divlib.datasets.shapes import Shape, check_shape
 
@@ -37,7 +37,7 @@ def reshape_images(images: Tensor, shape: Shape) -> Tensor:
     if images.shape[1:] == (shape := check_shape(shape)):
         return images
     pictures = (one[0] if len(one) == 1 else one.transpose(1, 2, 0) for one in images.numpy())
-    return collect(
+    return stack_images(
         (_fit(picture, shape) for picture in pictures),
         (len(images), *shape),
         lambda: f"{images.shape} {content_key(images.split(64))}",
@@ -49,7 +49,7 @@ def survey(path: Path, reading: Reading | None) -> Survey:
     if header := read_header(path, reading == RELEASED):
         return Survey(*header, {})
     stored = decode(path, reading == RELEASED)
-    with blaming(path):
+    with errors_naming(path):
         return Survey(stored.values.shape[:2], stored.values.ndim == 3, peaks_of(_visible(stored)))
 
 
@@ -68,7 +68,7 @@ def over_white(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 def _shown(path: Path, reading: Reading | None) -> np.ndarray:
     """The image as a viewer shows it: upright, opaque, and in 8-bit grey or RGB."""
     stored = decode(path, reading == RELEASED)
-    with blaming(path):
+    with errors_naming(path):
         peaks = peaks_of(values := _visible(stored))
         white = 65535 if reading == RELEASED and "integers" in peaks else white_for(peaks, reading)
     if isinstance(reading, dict) and "integers" not in reading and 255 < peaks.get("integers", 0) <= 4095:

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from divlib.datasets._errors import warn
 from divlib.datasets.copies import find_copies, thumbnails
+from divlib.datasets.errors import warn
 from divlib.datasets.splits import Split, content_ranks
 
 TOO_GOOD = "so scores on them will look too good"

@@ -5,7 +5,7 @@ from typing import Any, Final, Literal
 
 import numpy as np
 
-from divlib.datasets._errors import warn
+from divlib.datasets.errors import warn
 
 # A reading gives white for each kind of number wider than a byte, as in {"integers": 4095}. RELEASED stands for all
 # that divlib 0.1.0 did: its guess for each file or array, its search of folders and its splits.

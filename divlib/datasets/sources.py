@@ -19,10 +19,10 @@ from divlib.datasets.splits import Dataset, Split
 from divlib.randomness import seeded
 
 
-def whole(source: Any, classes: Sequence[str] | None = None) -> Split:
+def as_one_split(source: Any, classes: Sequence[str] | None = None) -> Split:
     """All of a source's images as one Split. If it names its classes, they get their numbers among `classes`."""
     moves = renumbering(names_of(source), classes)
-    return renumbered(_gathered(accepted(source, 256)), moves)
+    return renumbered(_gathered(checked_source(source, 256)), moves)
 
 
 def _gathered(source: Any) -> Split:
@@ -35,7 +35,7 @@ def _gathered(source: Any) -> Split:
 
 
 def reading_of(source: Any) -> Reading:
-    """Settle the range of an `accepted` source, to give to `collate` or `as_split` with each of its batches.
+    """Settle the range of a `checked_source`, to give to `collate` or `as_split` with each of its batches.
 
     That takes up to one pass over a source that does not hold bytes, and leaves random generators as they were.
     """
@@ -75,7 +75,7 @@ def check_labels(labels: Tensor, classes: int) -> None:
         raise ValueError(f"the labels go up to {labels.max()}, but the model has only {classes} outputs")
 
 
-def accepted(source: Any, batch_size: int) -> Any:
+def checked_source(source: Any, batch_size: int) -> Any:
     if isinstance(source, Dataset):
         raise ValueError("pass one split of the data set: data.train or data.test")
     if isinstance(source, Split):

@@ -13,7 +13,7 @@ from divlib import metrics
 from divlib.datasets import Split
 from divlib.datasets.classes import names_after
 from divlib.datasets.copies import copies_in
-from divlib.datasets.sources import check_labels, whole
+from divlib.datasets.sources import as_one_split, check_labels
 from divlib.datasets.splits import content_ranks
 from divlib.evaluation.predictor import Predictor
 from divlib.models import Ensemble
@@ -72,7 +72,7 @@ def calibrate(model: Ensemble, validation: Any) -> Ensemble:
             `evaluate` takes. Of a split with groups, the decisions count one image from each group.
     """
     check_ensemble(model)
-    split = whole(validation, model.classes)
+    split = as_one_split(validation, model.classes)
     count = count_classes(model, split.images[:2].to(model.device))
     check_labels(split.labels, count)
     probs, labels = torch.cat([probs for _, probs in Predictor(model).pieces(split.images)]), split.labels.cpu()

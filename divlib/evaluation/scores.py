@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from divlib.datasets import Split, content_order
 from divlib.datasets.corruptions import CORRUPTIONS
-from divlib.datasets.sources import check_labels, whole
+from divlib.datasets.sources import as_one_split, check_labels
 from divlib.evaluation.ood import ood_sets
 from divlib.evaluation.pool import Pool, pooled
 from divlib.evaluation.predictor import Predictor
@@ -76,7 +76,7 @@ def evaluate(
     elif mean is not None or std is not None:
         raise ValueError("mean and std are for a bare network: an ensemble has been given its own")
     check_ensemble(model)
-    test = whole(test, model.classes)
+    test = as_one_split(test, model.classes)
     if shift is True:
         shift = "sliced" if len(test) >= SMALL_TEST_SET else "full"
     if shift:

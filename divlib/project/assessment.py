@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from divlib.datasets import DATASETS, Dataset, Split, find_images, load_split, load_unlabelled, warn_of_overlap
-from divlib.datasets.cache import collect, files_key
+from divlib.datasets.cache import files_key, stack_images
 from divlib.datasets.copies import copies_in, units_of
 from divlib.datasets.overlap import TOO_GOOD
 from divlib.evaluation import Scores, evaluate
@@ -145,4 +145,4 @@ def _unfamiliar(source: str, trained: Trained) -> Tensor:
         return load_unlabelled(source, trained.shape, subset=trained.project.spec.subset if trained.project else "full")
     paths = list(find_images(source))
     key = f"{files_key(paths)} {trained.reading}"
-    return collect(map(trained.read, paths), (len(paths), *trained.shape), lambda: key)
+    return stack_images(map(trained.read, paths), (len(paths), *trained.shape), lambda: key)

@@ -15,7 +15,7 @@ from divlib.evaluation import calibrate
 from divlib.files import atomic
 from divlib.models import Ensemble, save
 from divlib.project.defaults import loading_options, spec_for
-from divlib.project.stored import Origin, Seen, read_run, write_run
+from divlib.project.run_file import Origin, Seen, read_run, write_run
 from divlib.spec import Spec, check_fields, import_user_code, load_images
 from divlib.training import Speed, fit
 from divlib.training.recipe import going_on
@@ -72,7 +72,7 @@ class Project:
         return cls(folder, *read_run(path))
 
     @property
-    def finished(self) -> bool:
+    def has_model(self) -> bool:
         return (self.folder / MODEL).exists()
 
     @property

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from divlib import user_code
 from divlib.datasets import Reading, find_images, read_image
-from divlib.datasets._errors import blaming
+from divlib.datasets.errors import errors_naming
 from divlib.datasets.images import survey
 from divlib.datasets.ranges import check_reading, settle, warn_of_black
 from divlib.datasets.shapes import Shape, check_shape
@@ -21,7 +21,7 @@ from divlib.evaluation.calibration import Evidence, gather_evidence, is_calibrat
 from divlib.models import ENSEMBLES, Ensemble, container, load, storage
 from divlib.models.checks import count_classes
 from divlib.project.folder import MODEL, RUN, Project
-from divlib.project.stored import Origin
+from divlib.project.run_file import Origin
 from divlib.spec import Spec, check_fields, import_user_code
 from divlib.text import check_name
 
@@ -53,7 +53,7 @@ class Trained:
 
     @classmethod
     def of_run(cls, project: Project, backbone: str | None) -> "Trained":
-        if not project.finished:
+        if not project.has_model:
             raise ValueError(
                 f"{project.folder} holds no finished model: repeat its `divlib train` command to finish it"
             )
@@ -82,7 +82,7 @@ class Trained:
         count = count_classes(model, torch.zeros(2, *shape))
         if len(classes := tuple(map(str, model.classes or range(count)))) != count:
             raise ValueError(f"{path} has {len(classes)} class names for {count} outputs")
-        with blaming(path):
+        with errors_naming(path):
             check_reading(model.reading)
         return cls(path, model, shape, classes, model.reading or (origin.reading if origin else None), None)
 

@@ -14,7 +14,7 @@ from torch.utils import data
 
 from divlib.datasets import Split, as_split, fingerprint
 from divlib.datasets.classes import names_of, renumbered, renumbering
-from divlib.datasets.sources import accepted, as_pair, check_labels, collate, reading_of
+from divlib.datasets.sources import as_pair, check_labels, checked_source, collate, reading_of
 from divlib.randomness import seeded, stream
 
 SAMPLE_IMAGES, SAMPLE_BYTES = 4096, 2**24  # a Dataset or DataLoader is recognised by a sample of up to this size
@@ -36,7 +36,7 @@ class Batches:
         names: Sequence[str] | None = None,
     ) -> None:
         self.moves = renumbering(names_of(source), names)
-        self.source, self.seed, self.device = accepted(source, batch_size), seed, device
+        self.source, self.seed, self.device = checked_source(source, batch_size), seed, device
         if not len(self.source):
             raise ValueError("there are no images to train on")
         self.size = min(batch_size, len(self.source))

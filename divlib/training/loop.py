@@ -16,7 +16,7 @@ from torch.nn.modules.dropout import _DropoutNd
 from divlib import metrics
 from divlib.datasets import Split, as_images, fingerprint
 from divlib.datasets.classes import names_after
-from divlib.datasets.sources import check_labels, whole
+from divlib.datasets.sources import as_one_split, check_labels
 from divlib.models import BatchEnsemble, Ensemble, FDLEnsemble
 from divlib.models.checks import Diverged, check_ensemble, check_trainable, count_classes, trains_on_one_image
 from divlib.models.copying import copied
@@ -235,7 +235,7 @@ def _held_out(model: Ensemble, validation: Any) -> Split | None:
     if validation is None:
         return None
     with seeded("validation"):
-        split = whole(validation, model.classes)
+        split = as_one_split(validation, model.classes)
     check_labels(split.labels, count_classes(model, split.images[:2].to(model.device)))
     return split
 

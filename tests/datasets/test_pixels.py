@@ -14,7 +14,7 @@ from PIL import Image, ImageOps, PngImagePlugin
 from torch.utils.data import DataLoader, TensorDataset
 
 from divlib.datasets import as_images, load_dataset, load_split, read_image
-from divlib.datasets.sources import collate, reading_of, whole
+from divlib.datasets.sources import as_one_split, collate, reading_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -84,7 +84,7 @@ def test_datasets_and_loaders_read_like_the_array(depth):
     dataset = TensorDataset(torch.from_numpy(store(GREY)), torch.from_numpy(LABELS))
     for source in (dataset, DataLoader(dataset, batch_size=1)):
         assert reading_of(source) == reading
-        assert np.array_equal(whole(source).images, first(GREY))
+        assert np.array_equal(as_one_split(source).images, first(GREY))
     assert np.array_equal(collate([dataset[0]], reading).images, first(GREY[:1]))
     assert np.array_equal(collate([(Image.fromarray(store(GREY[0])), 0)], reading).images, first(GREY[:1]))
 

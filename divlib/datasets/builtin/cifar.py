@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from divlib.datasets._errors import blaming
 from divlib.datasets.builtin.downloads import Source, fetch
+from divlib.datasets.errors import errors_naming
 from divlib.datasets.holdout import canonical_order, rank_in_class
 from divlib.datasets.splits import Split, content_ranks
 from divlib.text import check_name
@@ -63,7 +63,7 @@ def cifar_classes(name: str) -> tuple[str, ...]:
         "cifar10": ("batches.meta.txt", "batches.meta", "label_names", 10),
         "cifar100": ("fine_label_names.txt", "meta", "fine_label_names", 100),
     }[name]
-    with blaming(path := folder / (meta if pickled else text)):
+    with errors_naming(path := folder / (meta if pickled else text)):
         classes = tuple(_unpickle(path)[key] if pickled else path.read_text().split())
         if len(classes) != count:
             raise ValueError(f"it names {len(classes)} classes, not {count}")
@@ -77,9 +77,9 @@ def read_corrupted(source: Source, name: str, severity: int) -> Split:
     if severity not in range(1, 6):
         raise ValueError(f"severity must be 1, 2, 3, 4 or 5, not {severity!r}")
     folder = fetch(source)
-    with blaming(path := folder / "labels.npy"):
+    with errors_naming(path := folder / "labels.npy"):
         labels = np.load(path).reshape(5, -1)
-    with blaming(path := folder / f"{name}.npy"):
+    with errors_naming(path := folder / f"{name}.npy"):
         images = np.load(path, mmap_mode="r")
         if images.shape != (labels.size, 32, 32, 3) or images.dtype != np.uint8:
             raise ValueError(f"it holds {images.dtype} {images.shape}, not uint8 {(labels.size, 32, 32, 3)}")
@@ -97,7 +97,7 @@ def _locate(name: str) -> tuple[Path, bool]:
 
 def _read_batch(name: str, stem: str, classes: int) -> Split:
     folder, pickled = _locate(name)
-    with blaming(path := folder / (stem if pickled else f"{stem}.bin")):
+    with errors_naming(path := folder / (stem if pickled else f"{stem}.bin")):
         if pickled:
             batch = _unpickle(path)
             pixels, labels = batch["data"], np.array(batch["labels" if classes == 10 else "fine_labels"])

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import torch
 
-from divlib.datasets._errors import blaming
 from divlib.datasets.builtin.downloads import Source, fetch
+from divlib.datasets.errors import errors_naming
 from divlib.datasets.splits import Split
 
 SOURCES = {
@@ -30,7 +30,7 @@ def read_mnist(split: str, reduced: bool) -> Split:
 
 
 def _read_idx(source: Source, dimensions: int) -> np.ndarray:
-    with blaming(path := fetch(source)), path.open("rb") as file:
+    with errors_naming(path := fetch(source)), path.open("rb") as file:
         header = np.fromfile(file, ">u4", 1 + dimensions).tolist()
         values = np.fromfile(file, np.uint8)
         if len(header) <= dimensions or header[0] != 0x800 + dimensions or values.size != math.prod(header[1:]):

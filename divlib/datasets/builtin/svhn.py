@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from divlib.datasets._errors import blaming
 from divlib.datasets.builtin.downloads import Source, fetch
+from divlib.datasets.errors import errors_naming
 from divlib.datasets.splits import Split
 
 _HOME = "http://ufldl.stanford.edu/housenumbers"
@@ -20,7 +20,7 @@ def read_svhn(split: str, reduced: bool) -> Split:
     from scipy.io import loadmat
 
     part = REDUCED[split] if reduced else slice(None)
-    with blaming(path := fetch(SOURCES["train" if reduced else split])):
+    with errors_naming(path := fetch(SOURCES["train" if reduced else split])):
         arrays = loadmat(str(path), variable_names=("X", "y"))
         images, labels = arrays["X"].transpose(3, 2, 0, 1), arrays["y"].ravel()
         if images.shape != (len(labels), 3, 32, 32) or images.dtype != np.uint8:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import torch
 
-from divlib.datasets._errors import blaming
 from divlib.datasets.builtin.downloads import Source, fetch
-from divlib.datasets.cache import collect, files_key
+from divlib.datasets.cache import files_key, stack_images
+from divlib.datasets.errors import errors_naming
 from divlib.datasets.images import read_image
 from divlib.datasets.splits import Split
 
@@ -21,20 +21,20 @@ SHAPE = (3, 64, 64)
 def read_tinyimagenet(split: str, reduced: bool) -> Split:
     labelled = _train_files(reduced) if split == "train" else _validation_files(reduced)
     decoded = (read_image(path, SHAPE) for path in labelled)
-    images = collect(decoded, (len(labelled), *SHAPE), lambda: files_key(labelled), keep=True)
+    images = stack_images(decoded, (len(labelled), *SHAPE), lambda: files_key(labelled), keep=True)
     return Split(images, torch.tensor(list(labelled.values()), dtype=torch.int64))
 
 
 def tinyimagenet_classes() -> tuple[str, ...]:
     """The WordNet ids, sorted as torchvision's ImageFolder sorts them."""
-    with blaming(path := fetch(SOURCE) / "wnids.txt"):
+    with errors_naming(path := fetch(SOURCE) / "wnids.txt"):
         return tuple(sorted(path.read_text().split()))
 
 
 def _train_files(reduced: bool) -> dict[Path, int]:
     labelled: dict[Path, int] = {}
     for label, wnid in enumerate(tinyimagenet_classes()):
-        with blaming(folder := SOURCE.path / "train" / wnid / "images"):
+        with errors_naming(folder := SOURCE.path / "train" / wnid / "images"):
             numbers = range(REDUCED_PER_CLASS) if reduced else sorted(map(_number, folder.glob(f"{wnid}_*.JPEG")))
         labelled |= {folder / f"{wnid}_{number}.JPEG": label for number in numbers}
     return labelled
@@ -43,7 +43,7 @@ def _train_files(reduced: bool) -> dict[Path, int]:
 def _validation_files(reduced: bool) -> dict[Path, int]:
     labels = {wnid: label for label, wnid in enumerate(tinyimagenet_classes())}
     folder = SOURCE.path / "val"
-    with blaming(path := folder / "val_annotations.txt"):
+    with errors_naming(path := folder / "val_annotations.txt"):
         rows = [line.split() for line in path.read_text().splitlines()]
         if not all(len(row) > 1 and row[1] in labels for row in rows):
             raise ValueError("it is damaged, or names a class that wnids.txt lacks")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PureWindowsPath
 
-from divlib.datasets._errors import warn
-from divlib.datasets.files.naming import some, split_named, squeezed
+from divlib.datasets.errors import warn
+from divlib.datasets.files.naming import quoted_list, split_named, squeezed
 from divlib.datasets.files.search import IMAGE_SUFFIXES
 from divlib.text import check_name
 
@@ -133,14 +133,16 @@ def _rivals(labels: list[Column], columns: list[Column]) -> list[Column]:
 
 def _only(candidates: list[Column], role: str, agree: Callable[[Column, Column], bool]) -> Column:
     if not all(agree(candidates[0], other) for other in candidates[1:]):
-        names = some([one.name for one in candidates])
+        names = quoted_list([one.name for one in candidates])
         raise ValueError(f"the columns {names} could each be the {role}; head one {role!r}, and rename the rest")
     return candidates[0]
 
 
 def _remaining(unused: list[Column], has_split: bool) -> Column:
     if len(unused) > 1 and all(one.name for one in unused):
-        raise ValueError(f"the columns {some([one.name for one in unused])} could each be the label; head one 'label'")
+        raise ValueError(
+            f"the columns {quoted_list([one.name for one in unused])} could each be the label; head one 'label'"
+        )
     if (has_split and not unused) or (len(unused) == 1 and all(map(split_named, unused[0].values))):
         raise ValueError("it has splits but no labels; add a column headed 'label'")
     if len(unused) != 1:
@@ -160,11 +162,11 @@ def _one_for_each_class(unused: list[Column], labels: list[Column]) -> list[Colu
 
 
 def _from_marks(marks: list[Column], others: list[Column]) -> Column:
-    names, labels = some([one.name for one in marks]), {}
+    names, labels = quoted_list([one.name for one in marks]), {}
     for line in marks[0].cells:
         if len(marked := [one.name for one in marks if line in (one.marked or ())]) != 1:
             raise ValueError(
-                f"line {line} marks {some(marked) or 'no class'} among the 0/1 columns {names}; "
+                f"line {line} marks {quoted_list(marked) or 'no class'} among the 0/1 columns {names}; "
                 "each image needs exactly one 1 there, or else a column headed 'label'"
             )
         labels[line] = marked[0]

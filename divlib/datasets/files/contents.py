@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.progress import track
 from torch import Tensor
 
-from divlib.datasets._errors import blaming
 from divlib.datasets.arrays import as_images
-from divlib.datasets.cache import collect, files_key, remembered
+from divlib.datasets.cache import cached_list, files_key, stack_images
+from divlib.datasets.errors import errors_naming
 from divlib.datasets.files.folders import list_folder
 from divlib.datasets.files.listing import LabelledFile, Request
 from divlib.datasets.files.manifest import list_table
@@ -63,28 +63,28 @@ def _of_files(files: list[LabelledFile], request: Request) -> Contents:
 
 def _decoded(paths: Sequence[Path], request: Request) -> Pixels:
     key = files_key(paths)
-    channels, size, reading, peaks = remembered(
+    channels, size, reading, peaks = cached_list(
         f"{key} {request.max_side} {request.reading}", lambda: _surveyed(paths, request)
     )
     warn_of_black(dict(zip(paths, peaks, strict=True)), reading)
     height, width = request.size or size
     shape, key = (request.channels or channels, height, width), f"{key} {reading}"
     decoded = (read_image(path, shape, reading) for path in _shown(paths, "Decoding"))
-    return Pixels(collect(decoded, (len(paths), *shape), lambda: key, keep=True, copies=_COPIES), reading, key)
+    return Pixels(stack_images(decoded, (len(paths), *shape), lambda: key, keep=True, copies=_COPIES), reading, key)
 
 
 def _surveyed(paths: Sequence[Path], request: Request) -> list[Any]:
     """Reading every header also finds most unreadable files before the slow decoding starts."""
     found = {path: survey(path, request.reading) for path in _shown(paths, "Checking")}
     peaks = [found[path].peaks for path in paths]
-    with blaming(max(paths, key=lambda path: found[path].peaks.get("floats", 0))):  # only floats can overshoot
+    with errors_naming(max(paths, key=lambda path: found[path].peaks.get("floats", 0))):  # only floats can overshoot
         reading = settle(peaks, request.reading)
     colour = any(has_colour(path, reading) for path, one in found.items() if one.may_have_colour)
     return [3 if colour else 1, usual_size([found[path].size for path in paths], request.max_side), reading, peaks]
 
 
 def _converted(path: Path, parts: dict[str, Part], request: Request) -> Pixels:
-    with blaming(path):
+    with errors_naming(path):
         peaks = {f"the {name} split of {path}": peaks_of(part.images) for name, part in parts.items()}
         reading = settle(peaks.values(), request.reading)
         batches = [batch for part in parts.values() for batch in as_images(part.images, reading).split(64)]
@@ -93,7 +93,7 @@ def _converted(path: Path, parts: dict[str, Part], request: Request) -> Pixels:
     channels = request.channels or (3 if any((batch != batch[:, :1]).any() for batch in batches) else 1)
     shape, key = (channels, height, width), f"{files_key([path])} {reading}"
     reshaped = (reshape_images(batch, shape) for batch in batches)
-    return Pixels(collect(reshaped, (sum(map(len, batches)), *shape), lambda: key, copies=_COPIES), reading, key)
+    return Pixels(stack_images(reshaped, (sum(map(len, batches)), *shape), lambda: key, copies=_COPIES), reading, key)
 
 
 def _shown(paths: Sequence[Path], doing: str) -> Iterator[Path]:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from divlib.datasets._errors import warn
-from divlib.datasets.cache import remembered
+from divlib.datasets.cache import cached_list
 from divlib.datasets.copies import find_copies, thumbnails
 from divlib.datasets.decoding import decode
+from divlib.datasets.errors import warn
 from divlib.datasets.files.contents import Contents, list_contents
 from divlib.datasets.files.listing import Request
-from divlib.datasets.files.naming import find_classes, group_name, some
+from divlib.datasets.files.naming import find_classes, group_name, quoted_list
 from divlib.datasets.holdout import canonical_order, choose, take
 from divlib.datasets.overlap import warn_of_shared
 from divlib.datasets.ranges import RELEASED, Reading
@@ -38,7 +38,7 @@ class _Loaded(NamedTuple):
         def find() -> list[int]:
             return find_copies(thumbnails(self.whole.images), self.whole.labels, self.ranks).tolist()
 
-        return torch.tensor(remembered(f"{self.key} copies {fingerprint(self.whole.labels)}", find))
+        return torch.tensor(cached_list(f"{self.key} copies {fingerprint(self.whole.labels)}", find))
 
 
 def load_path(path: Path, request: Request) -> Dataset:
@@ -66,7 +66,9 @@ def load_whole(path: Path, request: Request) -> Split:
     classes = request.classes
     contents = list_contents(path, request)
     if unknown := sorted(set(contents.labels) - set(classes)):
-        raise ValueError(f"{path} has classes that the model lacks: {some(unknown)}; it knows {some(classes)}")
+        raise ValueError(
+            f"{path} has classes that the model lacks: {quoted_list(unknown)}; it knows {quoted_list(classes)}"
+        )
     loaded = _load(path, contents, classes, request)
     return loaded.part(loaded.order)
 
@@ -76,7 +78,7 @@ def _load(source: Path, contents: Contents, classes: Sequence[str], request: Req
         raise ValueError(f"{source} has no subfolders to group its images by")
     images, reading, key = contents.pixels()
     key = f"{key} {images.shape}"
-    ranks = torch.tensor(remembered(key, lambda: content_ranks(images).tolist()))
+    ranks = torch.tensor(cached_list(key, lambda: content_ranks(images).tolist()))
     if reading != RELEASED:
         _check_blank(source, images, ranks, contents.paths)
     numbers = {name: number for number, name in enumerate(classes)}

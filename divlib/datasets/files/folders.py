@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from divlib.datasets._errors import warn
+from divlib.datasets.errors import warn
 from divlib.datasets.files.listing import LabelledFile, Request, hint_at_groups
 from divlib.datasets.files.naming import class_name, split_named
 from divlib.datasets.files.search import entries, images_under, is_image

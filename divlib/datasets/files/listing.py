@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from divlib.datasets._errors import warn
+from divlib.datasets.errors import warn
 from divlib.datasets.ranges import RELEASED, Reading
 from divlib.datasets.shapes import DEFAULT_MAX_SIDE
 

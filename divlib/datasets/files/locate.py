@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path, PureWindowsPath
 
-from divlib.datasets.files.naming import some
+from divlib.datasets.files.naming import quoted_list
 from divlib.datasets.files.search import IMAGE_SUFFIXES, entries
 
 
@@ -29,7 +29,7 @@ class Locator:
         below = (Locator(folder) for folder in entries(self.folder) if folder.is_dir())
         fitting = [locator for locator in below if all(map(locator.find, texts))]
         if len(fitting) > 1:
-            names = some([locator.folder.name for locator in fitting])
+            names = quoted_list([locator.folder.name for locator in fitting])
             raise ValueError(f"its files could be those in {names}; begin each path with its folder")
         return fitting[0] if fitting else self
 
@@ -63,7 +63,9 @@ class Locator:
         alike = self._stems[folder].get(_folded(stem), [])
         matches = [path for path in alike if path.stem == stem] or alike
         if len(matches) > 1:
-            raise ValueError(f"{stem!r} could be {some(sorted(path.name for path in matches))}; add the extension")
+            raise ValueError(
+                f"{stem!r} could be {quoted_list(sorted(path.name for path in matches))}; add the extension"
+            )
         return matches[0] if matches else None
 
     def _follow(self, path: Path, parts: Sequence[str]) -> Path | None:

@@ -6,7 +6,7 @@ from itertools import islice
 from math import inf
 from pathlib import Path
 
-from divlib.datasets._errors import blaming
+from divlib.datasets.errors import errors_naming
 from divlib.datasets.files.columns import Column, assign_roles, count_roles, is_like_a_group, names_an_image
 from divlib.datasets.files.listing import LabelledFile, Request, hint_at_groups
 from divlib.datasets.files.locate import Locator
@@ -16,7 +16,7 @@ from divlib.datasets.files.rows import IsPath, Rows, read_lines, read_rows
 
 def list_table(path: Path, request: Request) -> list[LabelledFile]:
     """Relative paths start from the table's own folder. The group is a column, or "folder" for each image's own."""
-    with blaming(path):
+    with errors_naming(path):
         locator = Locator(path.parent)
         columns = _columns(read_lines(path), lambda cell: names_an_image(cell) or locator.find(cell), request.legacy)
         roles = assign_roles(columns, request.group, request.legacy)

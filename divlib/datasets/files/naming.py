@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from divlib.datasets._errors import warn
+from divlib.datasets.errors import warn
 
 _SPLITS = {
     "train": "train|training|trn",
@@ -43,7 +43,7 @@ def is_missing(text: str) -> bool:
     return bool(re.fullmatch(_MISSING, text))
 
 
-def some(names: Sequence[str]) -> str:
+def quoted_list(names: Sequence[str]) -> str:
     return ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
 
 
@@ -58,7 +58,7 @@ def find_classes(source: Path, labels: Sequence[str], splits: Sequence[str]) -> 
     if len(trained) == 1:
         raise ValueError(f"{source} has only one class to train on, {trained.pop()!r}; a classifier needs two or more")
     if untrained := [name for name in classes if name not in trained]:
-        warn(f"{source} has no training image of {some(untrained)}")
+        warn(f"{source} has no training image of {quoted_list(untrained)}")
     spellings: dict[str, str] = {}
     for name in classes:
         if (other := spellings.setdefault(group_name(name), name)) != name:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from divlib.datasets import cache
-from divlib.datasets._errors import blaming, regular
 from divlib.datasets.arrays import channels_first
+from divlib.datasets.errors import errors_naming, regular_file
 from divlib.datasets.files.naming import class_name, split_named, squeezed
 
 _ROLES = {"images": "x|images?|imgs?|data|inputs?|features|arr0", "labels": "y|labels?|targets?|arr1"}
@@ -26,7 +26,7 @@ class Part(NamedTuple):
 def read_npz(path: Path, group: str | None) -> dict[str, Part]:
     """Each split that the file has. `group` is a key, which takes a split's name as the others do."""
     splits = {}
-    with blaming(path), zipfile.ZipFile(regular(path)) as archive:
+    with errors_naming(path), zipfile.ZipFile(regular_file(path)) as archive:
         keys = [name.removesuffix(".npy") for name in archive.namelist()]
         names = next((_array(archive, key) for key in keys if re.fullmatch(_CLASS_NAMES, squeezed(key))), None)
         for split, found in _pair_up(keys, group).items():

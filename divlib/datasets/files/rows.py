@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from divlib.datasets._errors import regular
+from divlib.datasets.errors import regular_file
 
 Rows = dict[int, list[str]]  # by line number
 IsPath = Callable[[str], object]
@@ -17,7 +17,7 @@ def read_lines(path: Path) -> list[str]:
     """A byte-order mark decides, or else the first encoding that fits: the second is Excel's on Western Windows."""
     from bs4 import UnicodeDammit
 
-    text = UnicodeDammit(regular(path).read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"])
+    text = UnicodeDammit(regular_file(path).read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"])
     if text.contains_replacement_characters or not str(text.original_encoding).startswith(("utf", "cp1252")):
         raise ValueError("it is not in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
     return list(io.StringIO((text.unicode_markup or "").rstrip("\x1a") + "\n", newline=""))

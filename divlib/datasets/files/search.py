@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from divlib.datasets._errors import blaming
 from divlib.datasets.decoding import starts_as_image
+from divlib.datasets.errors import errors_naming
 
 # Formats that cannot be decoded are listed too, so that such a file is refused by name and not passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -60,7 +60,7 @@ def _is_junk(name: str) -> bool:
 
 def entries(folder: Path) -> list[Path]:
     """A folder's files and folders in the order of their names, without the junk."""
-    with blaming(folder):
+    with errors_naming(folder):
         kept = [path for path in folder.iterdir() if not _is_junk(path.name)]
     return sorted(kept, key=lambda path: path.name)
 

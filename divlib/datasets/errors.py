@@ -9,7 +9,7 @@ from divlib.text import printable
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def errors_naming(path: Path) -> Iterator[None]:
     """Turn any failure inside the block into a one-line ValueError that names the file."""
     try:
         yield
@@ -18,7 +18,7 @@ def blaming(path: Path) -> Iterator[None]:
         raise ValueError(printable(f"cannot read {path}: {cause}")) from error
 
 
-def regular(path: Path) -> Path:
+def regular_file(path: Path) -> Path:
     """The path, unless opening it could wait for ever."""
     if path.is_fifo() or path.is_char_device():
         raise ValueError("it is a pipe or a device, not a file")
