@@ -12,6 +12,8 @@ from IPython.display import display
 from matplotlib.axes import Axes
 from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import AutoLocator
 
 from divlib.book.captions import of_frame
 from divlib.book.output import Output, note
@@ -71,13 +73,15 @@ def show(figure: Figure, runs: pd.DataFrame | None = None, caption: str = "") ->
         )
         return
     if keyed := list(filter(None, (ax.get_legend() for ax in figure.axes))):
-        for line in (
-            line for ax in figure.axes for line in ax.lines if not (line.get_linewidth() or line.get_markersize())
-        ):
-            line.set_label("_")  # seaborn's headings within a legend
+        for line in figure.findobj(Line2D):
+            if not (line.get_linewidth() or line.get_markersize()):  # a heading within one of seaborn's legends
+                line.set_label("_")
         legend(figure)
         for box in keyed:
             box.remove()
+    for ax in figure.axes:
+        if isinstance(ax.xaxis.get_major_locator(), AutoLocator) and len(figure.axes) > 2:
+            ax.locator_params("x", nbins=4)  # or the labels of narrow panels run together
     photographs = any(np.asarray(image.get_array()).ndim == 3 for ax in figure.axes for image in ax.images)
     if photographs:  # a dark page inverts a plot's colours, and must not invert these
         for ax in figure.axes:
