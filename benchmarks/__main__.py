@@ -51,7 +51,8 @@ def main(
     compile: Annotated[bool, typer.Option(help="Also train divlib with torch.compile.")] = False,
 ) -> None:
     where = str(pick_device(device))
-    gpu, ensembles = where != "cpu", TORCH_ENSEMBLES if find_spec("torchensemble") else {}
+    gpu = where != "cpu"
+    ensembles = TORCH_ENSEMBLES if find_spec("torchensemble") else {}
     divlib.load_dataset("cifar10")
     machine = hardware(torch.device(where)) + ("" if gpu else f" ({torch.backends.cpu.get_cpu_capability()})")
     print(f"{machine}, {threads} thread(s), torch {torch.__version__}; median (range) of {rounds}")
@@ -61,7 +62,8 @@ def main(
     def ours(tuned: bool = True, **options: Any) -> Contender:
         return Contender(partial(cases.train, where, **options), tuned)
 
-    training, predicting = {"divlib": ours()}, {"divlib": Contender(partial(cases.predict, "divlib", where))}
+    training = {"divlib": ours()}
+    predicting = {"divlib": Contender(partial(cases.predict, "divlib", where))}
     for label, name in ensembles.items():
         training[label] = Contender(partial(cases.train_peer, name, where), tuned=gpu, peer=True)
     for label, name in list(ensembles.items())[:1]:

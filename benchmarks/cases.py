@@ -19,7 +19,8 @@ from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.training.speed import tune_process
 
-MEMBERS, BATCH = 5, 128
+MEMBERS = 5
+BATCH = 128
 
 
 def prepare(threads: int, tuned: bool) -> None:
@@ -55,7 +56,8 @@ def train(device: str, kernels: bool = True, **options: Any) -> float:
         if done in (warm_up, total):
             stamps.append(peer.now())
 
-    model, recipe = divlib.DeepEnsemble(divlib.backbone("resnet20", 10), MEMBERS), divlib.Recipe(epochs=1, flip=True)
+    model = divlib.DeepEnsemble(divlib.backbone("resnet20", 10), MEMBERS)
+    recipe = divlib.Recipe(epochs=1, flip=True)
     divlib.fit(model, data, recipe, speed=divlib.Speed(device=device, **options), progress=stamp)
     return MEMBERS * BATCH * timed / (stamps[1] - stamps[0])
 
@@ -64,7 +66,8 @@ def arithmetic_limit() -> float:
     """Member-images a second if a step held nothing but its multiplications, at the speed of a large matrix product."""
     with FlopCounterMode(display=False) as counter:
         peer.ResNet20()(torch.zeros(2, 3, 32, 32)).sum().backward()
-    matrix, repeats = torch.ones(2048, 2048), 10
+    matrix = torch.ones(2048, 2048)
+    repeats = 10
     seconds = timeit.timeit(lambda: matrix @ matrix, setup=lambda: matrix @ matrix, number=repeats) / repeats
     return 2 * len(matrix) ** 3 / seconds / (counter.get_total_flops() / 2)
 
@@ -89,7 +92,8 @@ def predict(contender: str, device: str) -> float:
 
 def corrupt() -> float:
     """CPU seconds for all 95 corruptions of 1,000 images."""
-    images, start = divlib.load_dataset("cifar10").test.images[:1000], time.process_time()
+    images = divlib.load_dataset("cifar10").test.images[:1000]
+    start = time.process_time()
     for name in divlib.CORRUPTIONS:
         for severity in range(1, 6):
             divlib.corrupt(images, name, severity)

@@ -44,8 +44,10 @@ class Augmented(Dataset):
     """What torchvision's CIFAR10 does with the usual transforms."""
 
     def __init__(self, split: Split) -> None:
-        self.images, self.labels = split.images.permute(0, 2, 3, 1).contiguous().numpy(), split.labels.tolist()
-        flip, normalize = transforms.RandomHorizontalFlip(), transforms.Normalize([0.45] * 3, [0.225] * 3)
+        self.images = split.images.permute(0, 2, 3, 1).contiguous().numpy()
+        self.labels = split.labels.tolist()
+        flip = transforms.RandomHorizontalFlip()
+        normalize = transforms.Normalize([0.45] * 3, [0.225] * 3)
         self.transform = transforms.Compose([transforms.RandomCrop(32, 4), flip, transforms.ToTensor(), normalize])
 
     def __len__(self) -> int:
@@ -89,7 +91,8 @@ class Compiled(nn.ModuleList):
     def fit(self, loader: DataLoader, device: str) -> None:
         optimizer = torch.optim.Adam(self.parameters(), 1e-3, weight_decay=2e-4, fused=True)
         for images, labels in loader:
-            images, labels = images.to(device, memory_format=torch.channels_last), labels.to(device)
+            images = images.to(device, memory_format=torch.channels_last)
+            labels = labels.to(device)
             optimizer.zero_grad()
             for member in self:
                 F.cross_entropy(member(images), labels).backward()
@@ -102,7 +105,8 @@ def training_seconds(kind: str, train: Split, members: int, batch: int, warm_up:
     # Workers would inherit "spawn" from this process, and each import PyTorch anew for every member's pass.
     workers = {"num_workers": 8, "multiprocessing_context": "fork", "pin_memory": True} if cuda else {}
     loader = TimedLoader(Augmented(train), batch, shuffle=True, **workers)
-    loader.warm_up, loader.passes = warm_up, []
+    loader.warm_up = warm_up
+    loader.passes = []
     if kind == "compiled":
         Compiled(members, device).fit(loader, device)
         return loader.passes[0]

@@ -160,7 +160,8 @@ def _log_volume(vectors: Tensor) -> Tensor:
 
 
 def _log_chi2(probs: Tensor) -> Tensor:
-    first, second = probs[:, None], probs[None]
+    first = probs[:, None]
+    second = probs[None]
     distances = ((first - second).square() / (first + second + 1e-30)).sum(-1) / 2
     return (EPSILON + distances.sum((0, 1)) / (len(probs) * (len(probs) - 1))).log()
 

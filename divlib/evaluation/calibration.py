@@ -75,7 +75,8 @@ def calibrate(model: Ensemble, validation: Any) -> Ensemble:
     split = as_one_split(validation, model.classes)
     count = count_classes(model, split.images[:2].to(model.device))
     check_labels(split.labels, count)
-    probs, labels = torch.cat([probs for _, probs in Predictor(model).pieces(split.images)]), split.labels.cpu()
+    probs = torch.cat([probs for _, probs in Predictor(model).pieces(split.images)])
+    labels = split.labels.cpu()
     if perfect := metrics.accuracy(probs, labels) == 1:  # the best temperature would be 0
         warnings.warn("no validation image is misclassified, so the temperature stays at 1", stacklevel=2)
     model.temperature = 1.0 if perfect else metrics.fit_temperature(probs, labels)
@@ -88,12 +89,16 @@ def calibrate(model: Ensemble, validation: Any) -> Ensemble:
 
 def gather_evidence(model: Ensemble, validation: Split) -> None:
     """The part of `calibrate` that follows the temperature."""
-    predict, chosen = Predictor(model), _independent(validation)
-    columns, features, blank = [], [], []
+    predict = Predictor(model)
+    chosen = _independent(validation)
+    columns = []
+    features = []
+    blank = []
     for number, index in enumerate(chosen.split(AT_ONCE)):
         part = validation[index]
         _, probs, found = predict.with_features(part.images)
-        probs, labels = model.calibrated(probs), part.labels.cpu()
+        probs = model.calibrated(probs)
+        labels = part.labels.cpu()
         confidence, predicted = probs.max(-1)
         columns.append((labels, probs.gather(1, labels[:, None])[:, 0], confidence, predicted == labels))
         if number * AT_ONCE < REMEMBERED:

@@ -46,7 +46,8 @@ class Rules:
 
     def shortfalls(self) -> Iterator[str]:
         """Where the validation images cannot support what was asked, and what is done instead."""
-        count, independent = len(self.evidence.labels), "independent validation images"
+        count = len(self.evidence.labels)
+        independent = "independent validation images"
         if self.coverage:
             needed = images_needed(self.coverage)
             small = (self.evidence.labels.bincount(minlength=len(self.classes)) < needed).nonzero()[:, 0].tolist()

@@ -18,7 +18,8 @@ AT_ONCE = 2**16  # values, few enough to stay in the processor's cache
 
 class Pool:
     def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.classes = file, 0
+        self.file = file
+        self.classes = 0
 
     def add(self, probs: Tensor) -> None:
         self.classes = probs.shape[1]

@@ -29,7 +29,8 @@ def read_in_batches(
     """A few files at a time, and their images. `unreadable` hears of each file that is left out."""
     remaining = iter(paths)
     while batch := list(islice(remaining, AT_ONCE)):
-        names, images = [], []
+        names = []
+        images = []
         for path in batch:
             try:
                 images.append(read(path))

@@ -37,7 +37,8 @@ class Predictor(Inference):
 
         whole = isinstance(self.network, BatchEnsemble)  # then one batch holds each member's images in turn
         networks = [self.network] if whole else list(self.network.get_submodule("branches").children())
-        logits, features = [], []
+        logits = []
+        features = []
         with ExitStack() as hooks:
             for network in networks:
                 for layer in _weighted_layers(network):

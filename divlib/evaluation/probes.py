@@ -29,7 +29,8 @@ STATISTICS_BATCH = 250
 
 def by_band(model: Ensemble, test: Split) -> pd.DataFrame:
     """Accuracy under noise of equal energy in each band of spatial frequency that images of this size have."""
-    predict, rows = Predictor(model), []
+    predict = Predictor(model)
+    rows = []
     radius = frequencies(*test.images.shape[2:])
     bands = (radius * 2 * BANDS).ceil().clamp_max(BANDS)
     for band, rms in product(bands[bands > 0].unique().long().tolist(), BAND_RMS):
@@ -48,7 +49,8 @@ def remeasured(
     """
     if not batch_norms(model):
         return pd.DataFrame()
-    model, chosen = copied(model), torch.randperm(len(train), generator=stream("statistics"))[:STATISTICS_IMAGES]
+    model = copied(model)
+    chosen = torch.randperm(len(train), generator=stream("statistics"))[:STATISTICS_IMAGES]
     batches = chosen.tensor_split(max(len(chosen) // STATISTICS_BATCH, 1))
     random = stream("statistics", "augmentation")
     with seeded("statistics", device=model.device):
@@ -73,11 +75,13 @@ def by_channel(model: Ensemble, test: Split) -> pd.DataFrame:
             model(torch.cat([images, noise]))
         mixed = {norm: _per_channel(x).var((0, 2), correction=0) for norm, x in given.items()}
         loss = nn.functional.cross_entropy(model(images)[0], test.labels.to(model.device), reduction="sum")
-    names, rows = {layer: name.removeprefix("branches.0.") for name, layer in model.named_modules()}, []
+    names = {layer: name.removeprefix("branches.0.") for name, layer in model.named_modules()}
+    rows = []
     for (norm, x), slope in zip(given.items(), torch.autograd.grad(loss, list(given.values())), strict=True):
         variance, mean = torch.var_mean(x := _per_channel(x.detach()), (0, 2), correction=0)
         change = (_per_channel(slope) * (x - mean[:, None])).sum(2)
-        raised, reliance = (mixed[norm] + norm.eps) / (variance + norm.eps), change.square().mean(0).sqrt()
+        raised = (mixed[norm] + norm.eps) / (variance + norm.eps)
+        reliance = change.square().mean(0).sqrt()
         rows.append({"layer": names[norm], "raised": raised.tolist(), "reliance": reliance.tolist()})
     return pd.DataFrame(rows)
 

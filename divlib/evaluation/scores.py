@@ -96,12 +96,14 @@ def score(
     """`evaluate`, on checked arguments. Here the unfamiliar images may have any size that the network takes."""
     if len(test) < (needed := len(CORRUPTIONS) if shift == "sliced" else 2):
         raise ValueError(f"scoring needs at least {needed} test images, not {len(test)}")
-    predict, order = Predictor(model), content_order(test.images)
+    predict = Predictor(model)
+    order = content_order(test.images)
     shifted = Shifted(test, order, shift == "sliced", corrupted)
 
     with pooled() as pool:
         clean = _observe(predict, shifted.at(0), pool)
-        rows, per_corruption = [{"severity": 0, **summary(clean, pool, model.temperature)}], []
+        rows = [{"severity": 0, **summary(clean, pool, model.temperature)}]
+        per_corruption = []
     temperature = model.temperature or rows[0]["temperature"]
     for severity in SEVERITIES if shift else ():
         with pooled() as pool:

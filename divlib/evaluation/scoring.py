@@ -58,7 +58,8 @@ def summary(images: PerImage, pool: Pool, clean_temperature: float | None) -> di
     for suffix, graded in {"": images, "_scaled": scaled, "_clean_t": by_clean}.items():
         fine, coarse = (binned(graded["confidence"], graded["correct"], bins) for bins in (100, 15))
         row |= {f"{key}{suffix}": graded[key].mean().item() for key in ("nll", "brier")}
-        row[f"ece{suffix}"], row[f"ece15{suffix}"] = binned_error(*fine), binned_error(*coarse)
+        row[f"ece{suffix}"] = binned_error(*fine)
+        row[f"ece15{suffix}"] = binned_error(*coarse)
         for name, values in zip(("count", "confidence", "accuracy"), coarse, strict=True):
             row[f"bin_{name}{suffix}"] = values.tolist()
     return row | {
@@ -89,7 +90,8 @@ def detection(inside: PerImage, outside: PerImage) -> list[dict[str, Any]]:
     divided by log(classes), and are low on familiar images."""
     rows = []
     for score, sign in (("confidence", 1), ("entropy", -1), ("mutual_information", -1)):
-        known, unknown = inside[score], outside[score]
+        known = inside[score]
+        unknown = outside[score]
         rows.append(
             {
                 "score": score,

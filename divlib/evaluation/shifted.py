@@ -33,7 +33,8 @@ class Shifted:
         return (part for name in CORRUPTIONS for part in self.parts(name, severity))
 
     def parts(self, name: str, severity: int) -> Iterator[Split]:
-        images, labels = self.test.images, self.test.labels
+        images = self.test.images
+        labels = self.test.labels
         copies = len(SEVERITIES) * (1 if self.sliced else len(CORRUPTIONS))
         make = cached_corrupt if copies * images.nbytes <= LARGEST_CACHE_BYTES else corrupt
         chosen = self.order[CORRUPTIONS.index(name) :: len(CORRUPTIONS)] if self.sliced else self.order

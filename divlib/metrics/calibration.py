@@ -63,7 +63,8 @@ def binned_error(count: Tensor, confidence: Tensor, correct: Tensor) -> float:
 def fit_temperature(probs: Values, labels: Values) -> float:
     """The temperature on log `probs`, in 0.01..100, that minimises the NLL."""
     p = as_probs(probs)
-    log_p, y = safe_log(p), as_labels(labels, p)
+    log_p = safe_log(p)
+    y = as_labels(labels, p)
     return temperature_at_root(lambda inverse: nll_slopes(log_p, y, inverse).mean().item())
 
 

@@ -8,14 +8,16 @@ from divlib.metrics._inputs import Values, as_double
 
 def auroc(in_confidence: Values, out_confidence: Values) -> float:
     """The chance that an in-distribution image scores above an OOD one; ties count half."""
-    inside, outside = _sorted(in_confidence, "in_confidence"), _sorted(out_confidence, "out_confidence")
+    inside = _sorted(in_confidence, "in_confidence")
+    outside = _sorted(out_confidence, "out_confidence")
     below = torch.searchsorted(outside, inside) + torch.searchsorted(outside, inside, right=True)
     return below.double().mean().item() / (2 * len(outside))
 
 
 def fpr_at_95_tpr(in_confidence: Values, out_confidence: Values) -> float:
     """The share of OOD images accepted by the highest threshold that accepts 95% of the in-distribution ones."""
-    inside, outside = _sorted(in_confidence, "in_confidence"), _sorted(out_confidence, "out_confidence")
+    inside = _sorted(in_confidence, "in_confidence")
+    outside = _sorted(out_confidence, "out_confidence")
     return (outside >= inside[len(inside) // 20]).double().mean().item()
 
 

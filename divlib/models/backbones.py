@@ -102,7 +102,8 @@ def blueprint_of(network: nn.Module) -> Blueprint | None:
     """What the network was made from, if that is known. It may have been changed since."""
     if isinstance(blueprint := getattr(network, "blueprint", None), Blueprint):
         return blueprint
-    config, classes = getattr(network, "pretrained_cfg", None) or {}, getattr(network, "num_classes", 0)
+    config = getattr(network, "pretrained_cfg", None) or {}
+    classes = getattr(network, "num_classes", 0)
     if type(network).__module__.startswith("timm.") and "architecture" in config and classes > 1:
         name = ".".join(config[part] for part in ("architecture", "tag") if config.get(part))
         return Blueprint(f"timm/{name}", classes, None, 16, 1)
@@ -124,7 +125,9 @@ def check_backbone(name: str) -> None:
 
 
 def _resnet(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
-    width, norm, blocks = plan.width, NORMS[plan.norm], int(plan.name.removeprefix("resnet")) // 6
+    width = plan.width
+    norm = NORMS[plan.norm]
+    blocks = int(plan.name.removeprefix("resnet")) // 6
 
     def stage(inputs: int, outputs: int) -> nn.Module:
         return nn.Sequential(Block(inputs, outputs, norm), *(Block(outputs, outputs, norm) for _ in range(blocks - 1)))

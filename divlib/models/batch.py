@@ -61,13 +61,15 @@ class RankOne(nn.Module):
 
     def weights(self, member: int) -> tuple[Tensor, Tensor | None]:
         """The weight and bias of the ordinary layer that this member amounts to."""
-        weight, groups = self.layer.weight, getattr(self.layer, "groups", 1)
+        weight = self.layer.weight
+        groups = getattr(self.layer, "groups", 1)
         factor = (self.s[member].view(groups, -1, 1) * self.r[member].view(groups, 1, -1)).flatten(0, 1)
         weight = weight * (factor[..., None, None] if weight.ndim == 4 else factor)
         return weight, self.bias[member] if self.own_bias and self.bias is not None else self.bias
 
     def _rows(self, vectors: Tensor, x: Tensor) -> Tensor:
-        count, middle = x.size(0), (1,) * (x.ndim - 2)
+        count = x.size(0)
+        middle = (1,) * (x.ndim - 2)
         rows = vectors.to(x.dtype)[:, None].expand(-1, count // len(vectors), -1).flatten(0, 1)
         return rows.view(count, -1, *middle) if isinstance(self.layer, nn.Conv2d) else rows.view(count, *middle, -1)
 
@@ -84,11 +86,13 @@ class BatchEnsemble(Ensemble):
         self, backbone: Backbone, members: int = 5, spread: float | None = None, **options: Unpack[Options]
     ) -> None:
         check_members(members)
-        drawn, seed = draw_members(backbone, 1, options), options.get("seed", 0)
+        drawn = draw_members(backbone, 1, options)
+        seed = options.get("seed", 0)
         super().__init__(drawn, members, options, spread=spread, seed=seed)
         self.network = nn.Sequential(*drawn.networks)
         spread = (0.05 if self.pretrained else 0.5) if spread is None else spread
-        last, random = last_layer(self.network), stream(seed, "rank one")
+        last = last_layer(self.network)
+        random = stream(seed, "rank one")
         # PyTorch's attention never calls its layers, so they need no vectors.
         closed = nn.MultiheadAttention | nn.TransformerEncoderLayer
         skipped = {inner for m in self.network.modules() if isinstance(m, closed) for inner in m.modules()}

@@ -29,7 +29,8 @@ class Branched(Ensemble):
         if level := structure.get("split"):
             self._uncut = [network for network in networks if _overrides_train(network)]
             parts = [split(network, _layer_at(network, level)) for network in networks]
-            self.trunk, networks = parts[0][0], [branch for _, branch in parts]
+            self.trunk = parts[0][0]
+            networks = [branch for _, branch in parts]
         self.branches = nn.ModuleList(networks)
 
     @staticmethod

@@ -60,7 +60,8 @@ class Ensemble(nn.Module, ABC):
         self.blueprints = [blueprint_of(network) for network in networks]
         shapes = {blueprint.shape for blueprint in self.blueprints if blueprint and blueprint.shape}
         self.shape = shapes.pop() if len(shapes) == 1 else None
-        mean, std = options.get("mean"), options.get("std")
+        mean = options.get("mean")
+        std = options.get("std")
         if self.pretrained and (mean is None or std is None):
             _check_normalisation_is_known(networks)
         self.normalize = take_over(networks, mean, std)
@@ -149,7 +150,8 @@ class Ensemble(nn.Module, ABC):
         temperature = state.pop(f"{prefix}temperature", None)
         calibration = {name: x.clone() for name, x in pop_all(state, f"{prefix}calibration.").items()}
         if temperature is not None or calibration or metadata.get("version", 1) > 1:
-            self.temperature, self.calibration = None if temperature is None else temperature.item(), calibration
+            self.temperature = None if temperature is None else temperature.item()
+            self.calibration = calibration
         super()._load_from_state_dict(state, prefix, metadata, *rest)
 
 

@@ -60,7 +60,8 @@ def _neighbours(network: nn.Module) -> list[tuple[str, str]]:
 
 def _fold_pair(network: nn.Module, first: str, second: str) -> bool:
     """Fold them if they are a convolution and a batch norm with running statistics, and say whether they were."""
-    conv, norm = network.get_submodule(first), network.get_submodule(second)
+    conv = network.get_submodule(first)
+    norm = network.get_submodule(second)
     if not (isinstance(conv, Conv2d) and isinstance(norm, BatchNorm2d)):
         return False
     if norm.running_mean is None or norm.running_var is None:

@@ -34,7 +34,8 @@ class BatchNorm2d(nn.BatchNorm2d):
         mean = variance = None
         momentum = self.momentum or 0.0
         if self.track_running_stats and self.num_batches_tracked is not None:
-            mean, variance = self.running_mean, self.running_var
+            mean = self.running_mean
+            variance = self.running_var
             self.num_batches_tracked.add_(1)
             if self.momentum is None:
                 momentum = 1 / float(self.num_batches_tracked)

@@ -20,7 +20,8 @@ class Normalize(nn.Module):
 
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
-        self.statistics, self.replaced = ([float(x) for x in mean], [float(x) for x in std]), False
+        self.statistics = ([float(x) for x in mean], [float(x) for x in std])
+        self.replaced = False
         if not (len(mean) and len(std) and all(std) and all(map(math.isfinite, (*mean, *std)))):
             raise ValueError(f"mean and std must hold finite numbers, and std no zero, unlike {mean} and {std}")
         for name, values in zip(("mean", "std"), self.statistics, strict=True):
@@ -52,7 +53,8 @@ def take_over(networks: Sequence[nn.Module], mean: Sequence[float] | None, std: 
     default = expected(networks[0])
     if mean is not None or std is not None:
         for layer in normalizers(nn.ModuleList(networks)):
-            default, layer.replaced = layer.statistics, True
+            default = layer.statistics
+            layer.replaced = True
     return Normalize(default[0] if mean is None else mean, default[1] if std is None else std)
 
 

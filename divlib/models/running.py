@@ -23,7 +23,8 @@ _setting = _Setting()
 @contextmanager
 def on_streams() -> Iterator[None]:
     """A context in which `run_looped` gives each member a CUDA stream, so that small kernels overlap."""
-    before, _setting.streams = _setting.streams, True
+    before = _setting.streams
+    _setting.streams = True
     try:
         yield
     finally:
@@ -44,7 +45,8 @@ def on_copies(member: nn.Module, *inputs: Any) -> Tensor:
 def _run_on_streams(members: Sequence[Callable[..., Tensor]], inputs: tuple[Any, ...]) -> Tensor:
     """Autograd runs each backward kernel on the stream of its forward one, and joins the streams itself."""
     main = torch.cuda.current_stream()
-    streams, logits = [_stream(main.device, index) for index in range(len(members))], []
+    streams = [_stream(main.device, index) for index in range(len(members))]
+    logits = []
     for member, stream in zip(members, streams, strict=True):
         stream.wait_stream(main)
         for tensor in filter(torch.is_tensor, inputs):
@@ -115,7 +117,8 @@ class _WideBatchNorm(torch.autograd.Function):
     def vmap(info: Any, axes: tuple[Any, ...], x: Tensor, *rest: Any) -> tuple[Tensor, int]:
         def wide(tensor: Tensor, axis: int | None, channels: int) -> Tensor:
             if axis is None:
-                tensor, axis = tensor.expand(info.batch_size, *tensor.shape), 0
+                tensor = tensor.expand(info.batch_size, *tensor.shape)
+                axis = 0
             return tensor.movedim(axis, channels).flatten(channels, channels + 1)
 
         *vectors, options = rest

@@ -62,8 +62,10 @@ def save(model: Ensemble, path: str | Path) -> None:
     """Write an ensemble, with its temperature, calibration, classes, shape and `reading`, to one file, or nothing."""
     if type(model).__name__ not in KINDS:
         raise ValueError(f"save takes one of {', '.join(KINDS)}, not a {type(model).__name__}")
-    path, blueprints = Path(path), msgspec.to_builtins(model.blueprints)
-    (mean, std), replaced = model.normalize.statistics, any(layer.replaced for layer in normalizers(model))
+    path = Path(path)
+    blueprints = msgspec.to_builtins(model.blueprints)
+    mean, std = model.normalize.statistics
+    replaced = any(layer.replaced for layer in normalizers(model))
     header = {
         "format": FORMAT,
         "kind": "model",
@@ -125,8 +127,10 @@ def _restore(header: Header, tensors: dict[str, Tensor], path: Path, model: Any 
         raise ValueError(f"{path} is damaged, or holds another network: {reason}") from error
     ensemble.train().eval()  # the mode that it was saved in, and nothing that a layer has cached in that mode
     container.fill(ensemble, tensors, path)
-    ensemble.temperature, ensemble.calibration = header.temperature, calibration
-    ensemble.classes, ensemble.shape = header.classes, header.shape or ensemble.shape
+    ensemble.temperature = header.temperature
+    ensemble.calibration = calibration
+    ensemble.classes = header.classes
+    ensemble.shape = header.shape or ensemble.shape
     ensemble.reading = header.reading
     for layer in normalizers(ensemble):
         layer.replaced = header.replaces_normalization
@@ -136,7 +140,9 @@ def _restore(header: Header, tensors: dict[str, Tensor], path: Path, model: Any 
 
 def _build(header: Header, tensors: dict[str, Tensor], network: Any) -> Ensemble:
     """The ensemble to fill. Nothing is built that the tensors show to be too large."""
-    kind, members, described = KINDS[header.ensemble], header.arguments["members"], header.backbone
+    kind = KINDS[header.ensemble]
+    members = header.arguments["members"]
+    described = header.backbone
     if members != kind.members_in(tensors) or (isinstance(described, list) and len(described) != members):
         raise ValueError(f"its header and its tensors disagree on the number of members, {members}")
     if network is None:
@@ -151,13 +157,16 @@ def _build(header: Header, tensors: dict[str, Tensor], network: Any) -> Ensemble
 def _build_within(blueprint: Blueprint, tensors: dict[str, Tensor]) -> nn.Module:
     """Stop as soon as the network outgrows the file: a layer registers its parameters before it writes to them.
     Twice the file's size is allowed, since some networks make a layer and then replace it."""
-    count, values, thread = 2 * len(tensors), 2 * sum(tensor.numel() for tensor in tensors.values()), get_ident()
+    count = 2 * len(tensors)
+    values = 2 * sum(tensor.numel() for tensor in tensors.values())
+    thread = get_ident()
     too_large = ValueError("its header describes a larger network than its tensors make")
 
     def spend(module: nn.Module, name: str, parameter: Tensor) -> None:
         nonlocal count, values
         if get_ident() == thread:
-            count, values = count - 1, values - parameter.numel()
+            count = count - 1
+            values = values - parameter.numel()
             if min(count, values) < 0:
                 raise too_large
 

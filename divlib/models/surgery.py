@@ -22,10 +22,12 @@ def split(network: nn.Module, layer: str) -> tuple[nn.Module, nn.Module]:
     inside = [n.op == "call_module" and f"{n.target}.".startswith(f"{layer}.") for n in nodes]
     if not any(inside):
         raise ValueError(f"cannot split before {layer!r}: the network never calls that layer")
-    before, after = nodes[: inside.index(True)], nodes[inside.index(True) :]
+    before = nodes[: inside.index(True)]
+    after = nodes[inside.index(True) :]
     crossing = [node for node in before if not set(node.users).isdisjoint(after)]
 
-    trunk, branch = fx.Graph(), fx.Graph()
+    trunk = fx.Graph()
+    branch = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}
     for node in before:
         copies[node] = trunk.node_copy(node, copies.__getitem__)

@@ -17,7 +17,8 @@ from divlib.datasets.classes import names_of, renumbered, renumbering
 from divlib.datasets.sources import as_pair, check_labels, checked_source, collate, reading_of
 from divlib.randomness import seeded, stream
 
-SAMPLE_IMAGES, SAMPLE_BYTES = 4096, 2**24  # a Dataset or DataLoader is recognised by a sample of up to this size
+SAMPLE_IMAGES = 4096
+SAMPLE_BYTES = 2**24
 
 
 class Batches:
@@ -36,7 +37,9 @@ class Batches:
         names: Sequence[str] | None = None,
     ) -> None:
         self.moves = renumbering(names_of(source), names)
-        self.source, self.seed, self.device = checked_source(source, batch_size), seed, device
+        self.source = checked_source(source, batch_size)
+        self.seed = seed
+        self.device = device
         if not len(self.source):
             raise ValueError("there are no images to train on")
         self.size = min(batch_size, len(self.source))
@@ -58,7 +61,8 @@ class Batches:
 
     def expect(self, classes: int, fewest: int) -> None:
         """A DataLoader's batch of fewer than `fewest` images is filled up from the batch before it."""
-        self.classes, self.fewest = classes, fewest
+        self.classes = classes
+        self.fewest = fewest
         if isinstance(self.source, Split):
             check_labels(self.source.labels, classes)
 
@@ -103,7 +107,8 @@ class Batches:
         return list(labels.argsort(stable=True).split(labels.unique(return_counts=True)[1].tolist()))
 
     def _drawn(self, number: int, start: int) -> Iterator[Split]:
-        generator, total = stream(self.seed, "order", number), len(self.source)
+        generator = stream(self.seed, "order", number)
+        total = len(self.source)
         order = (
             _balanced(self.by_class, total, generator) if self.by_class else torch.randperm(total, generator=generator)
         )
@@ -120,7 +125,8 @@ class Batches:
 
     def _loaded(self, number: int, start: int) -> Iterator[Split]:
         with seeded(self.seed, "order", number):
-            iterator, previous = iter(self.source), None
+            iterator = iter(self.source)
+            previous = None
         for position in count():
             with seeded(self.seed, "transforms", number, position):
                 batch = next(iterator, None)
@@ -140,7 +146,8 @@ class Batches:
 
 def _balanced(by_class: list[Tensor], total: int, generator: torch.Generator) -> Tensor:
     """At least `total` indices, as many of each class. None comes again before its whole class has been used."""
-    each, parts = math.ceil(total / len(by_class)), []
+    each = math.ceil(total / len(by_class))
+    parts = []
     for indices in by_class:
         shuffled = indices[torch.randperm(len(indices), generator=generator)]
         parts.append(shuffled[torch.arange(each) % len(indices)])

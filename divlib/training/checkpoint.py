@@ -92,7 +92,8 @@ class Checkpoint:
         self._check_same_run(header)
         weights = pop_all(tensors, "model/")
         outputs = pop_all(tensors, probe.PREFIX)
-        at, steps = header.position, self.routine.steps
+        at = header.position
+        steps = self.routine.steps
         epochs = math.ceil(steps / per_epoch) if at.step == steps else at.step // per_epoch
         if at.step > steps or [row.get("epoch") for row in at.curve] != [*range(1, epochs + 1)]:
             raise ValueError(f"{self.path} is damaged: its step, {at.step}, does not fit its learning curve")

@@ -24,7 +24,9 @@ class FeatureDifference(Routine):
     model: FDLEnsemble
 
     def __init__(self, model: FDLEnsemble, recipe: Recipe, per_epoch: int) -> None:
-        self.model, self.recipe, self.per_epoch = model, recipe, per_epoch
+        self.model = model
+        self.recipe = recipe
+        self.per_epoch = per_epoch
         self.pretraining = math.ceil(recipe.pretrain_epochs * per_epoch)
         self.steps = self.pretraining + recipe.epochs * per_epoch
         members = trainable(model.own_parameters())
@@ -36,12 +38,14 @@ class FeatureDifference(Routine):
         self.optimizers = [self.task, self.similarity, self.difference, self.head, self.adadelta]
 
     def _sgd(self, parameters: Iterable[nn.Parameter], lr: float, momentum: float) -> Optimizer:
-        nesterov, decay = self.recipe.nesterov and momentum > 0, self.recipe.weight_decay
+        nesterov = self.recipe.nesterov and momentum > 0
+        decay = self.recipe.weight_decay
         return SGD(parameters, self.rate(lr), momentum, weight_decay=decay, nesterov=nesterov, fused=True)
 
     def plan(self, step: int, images: Tensor) -> tuple[tuple[int, ...] | None, list[Tensor]]:
         """The phase is None while pretraining, and then the pair, if any, whose losses are drawn together."""
-        recipe, epoch = self.recipe, max(step - self.pretraining, 0) // self.per_epoch
+        recipe = self.recipe
+        epoch = max(step - self.pretraining, 0) // self.per_epoch
         similarity_lr = recipe.lr if recipe.similarity_lr is None else recipe.similarity_lr
         set_rate(self.task, recipe.rate(recipe.lr, step, self.steps, epoch))
         set_rate(self.similarity, recipe.rate(similarity_lr, step, self.steps, epoch))
@@ -54,7 +58,8 @@ class FeatureDifference(Routine):
         return tuple(sorted(pair.tolist())), []
 
     def update(self, pair: tuple[int, ...] | None, images: Tensor, labels: Tensor, *extra: Tensor) -> Tensor:
-        model, weight = self.model, self.recipe.fdl_weight
+        model = self.model
+        weight = self.recipe.fdl_weight
         adadelta = pair is None and self.recipe.pretrain_optimizer == "adadelta"
 
         with self.autocast():  # phases 0 and 1: each member learns the task

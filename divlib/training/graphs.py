@@ -16,7 +16,8 @@ def _capture_stream(device: int) -> torch.cuda.Stream:
 @contextmanager
 def on_capture_stream() -> Iterator[None]:
     """The default stream cannot be captured, and autograd, cuBLAS and cuSOLVER keep state for each stream."""
-    current, side = torch.cuda.current_stream(), _capture_stream(torch.cuda.current_device())
+    current = torch.cuda.current_stream()
+    side = _capture_stream(torch.cuda.current_device())
     if current == side:
         yield
         return
@@ -31,7 +32,8 @@ def capture(function: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> Call
     if not inputs[0].is_cuda:
         raise RuntimeError("the model is not on a CUDA device")
     static = [tensor.clone() for tensor in inputs]
-    graph, side = torch.cuda.CUDAGraph(), _capture_stream(torch.cuda.current_device())
+    graph = torch.cuda.CUDAGraph()
+    side = _capture_stream(torch.cuda.current_device())
     # The outer block restores the stream even if the capture ends in an error.
     # A DataLoader's pinning thread may call CUDA meanwhile, which only the "global" mode forbids.
     with on_capture_stream(), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):

@@ -12,7 +12,8 @@ from divlib.training.recipe import Recipe
 
 GAUSSIAN_STD = 0.1
 AUGMIX_GROUP = 8  # torchvision draws one set of operations for a call, and a call for each image is slow
-LOW_PASS, HIGH_PASS = 1 / 8, 1 / 4  # cycles a pixel
+LOW_PASS = 1 / 8
+HIGH_PASS = 1 / 4
 
 
 def augmented(images: Tensor, recipe: Recipe, step: int, name: str = "augmentation") -> Tensor:
@@ -44,7 +45,8 @@ _AUGMENTATIONS: dict[str, Callable[[Tensor, torch.Generator], Tensor]] = {
 
 def noise_like(images: Tensor, recipe: Recipe, step: int, pool: Tensor | None, model: nn.Module) -> Tensor:
     """A batch of the recipe's noise. `pool` holds the uint8 images that "images" and "training" draw from."""
-    shape, device = (recipe.noise_batch or len(images), *images.shape[1:]), images.device
+    shape = (recipe.noise_batch or len(images), *images.shape[1:])
+    device = images.device
     random = stream(recipe.seed, "noise", step, device=device)
 
     def uniform() -> Tensor:

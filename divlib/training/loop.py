@@ -77,7 +77,8 @@ def fit(
     classes = _check(model, recipe, images, speed)
     batches.expect(classes, max(model.members * recipe.split_batch, 1 if trains_on_one_image(model, images) else 2))
     model.classes = names_after(train, model.classes, classes)
-    pool, held_out = _pool(recipe, noise, images, batches.source), _held_out(model, validation)
+    pool = _pool(recipe, noise, images, batches.source)
+    held_out = _held_out(model, validation)
 
     def routine_for(model: Ensemble) -> Routine:
         if isinstance(model, FDLEnsemble):
@@ -88,13 +89,16 @@ def fit(
         model.train()
         timed = speed.batched == "measure"
         model.batched = _batching_wins(model, routine_for, speed, images, labels) if timed else bool(speed.batched)
-        routine, store = routine_for(model), None
+        routine = routine_for(model)
+        store = None
         try:
             if path is not None:
                 marks = batches.marks() | _marks(model, pool)
                 store = Checkpoint(path, routine, recipe, batches.identity(), marks, images.shape[1:])
             run = _Run(Stepper(routine, speed), batches, recipe, store, held_out, measure)
-            model.temperature, model.calibration, model.shape = None, {}, tuple(images.shape[1:])
+            model.temperature = None
+            model.calibration = {}
+            model.shape = tuple(images.shape[1:])
             model.reading = batches.reading
             return run.finish(progress, on_epoch)
         finally:
@@ -114,8 +118,12 @@ class _Run:
     ) -> None:
         self.validation = validation
         self.measure = measure
-        self.stepper, self.batches, self.recipe, self.store = stepper, batches, recipe, store
-        self.model, self.steps = stepper.routine.model, stepper.routine.steps
+        self.stepper = stepper
+        self.batches = batches
+        self.recipe = recipe
+        self.store = store
+        self.model = stepper.routine.model
+        self.steps = stepper.routine.steps
         self.at = store.restore(batches.per_epoch) if store else Position.start()
         self.totals = torch.tensor(self.at.totals, dtype=torch.float64, device=batches.device)
         self.clocks = _clocks()
@@ -123,7 +131,8 @@ class _Run:
     def finish(
         self, progress: Callable[[int, int], object] | None, on_epoch: Callable[[dict[str, float]], object] | None
     ) -> pd.DataFrame:
-        at, per_epoch = self.at, self.batches.per_epoch
+        at = self.at
+        per_epoch = self.batches.per_epoch
         while at.step < self.steps:
             epoch, start = divmod(at.step, per_epoch)
             length = min(per_epoch, self.steps - epoch * per_epoch)
@@ -148,13 +157,17 @@ class _Run:
         return pd.DataFrame(at.curve)
 
     def _step(self, images: Tensor, labels: Tensor) -> Tensor:
-        recipe, step, device = self.recipe, self.at.step, images.device
+        recipe = self.recipe
+        step = self.at.step
+        device = images.device
         with seeded(recipe.seed, "dropout", step, device=device):
             return self.stepper(step, augmented(images, recipe, step), labels)
 
     def _read(self) -> None:
-        at, before = self.at, self.clocks
-        at.totals, self.clocks = self.totals.tolist(), _clocks()
+        at = self.at
+        before = self.clocks
+        at.totals = self.totals.tolist()
+        self.clocks = _clocks()
         at.spent = [spent + now - then for spent, now, then in zip(at.spent, self.clocks, before, strict=True)]
         if not all(map(math.isfinite, at.totals)):
             message = f"training diverged in epoch {len(at.curve) + 1}: the loss is not finite; try a lower lr"
@@ -177,7 +190,8 @@ class _Run:
         if self.validation is None:
             return {}
         with self._aside():
-            probs, labels = self.model.predict_proba(self.validation.images), self.validation.labels
+            probs = self.model.predict_proba(self.validation.images)
+            labels = self.validation.labels
             finite = probs.isfinite().all()
             return {name: score(probs, labels) if finite else math.nan for name, score in VALIDATION.items()}
 

@@ -19,7 +19,8 @@ def check_memory(model: Ensemble, recipe: Recipe, images: Tensor, bf16: bool) ->
     each = (
         _kept_for_backward(model, images.shape[1:]) / (2 if bf16 else 1) / (model.members if recipe.split_batch else 1)
     )
-    needed, present = count * each + sum(p.nbytes for p in model.parameters()), _capacity(images.device)
+    needed = count * each + sum(p.nbytes for p in model.parameters())
+    present = _capacity(images.device)
     if needed > present:
         raise ValueError(
             f"a step on {len(images)} images of {images.shape[2]}×{images.shape[3]} needs at least "

@@ -82,7 +82,8 @@ def tune_process() -> None:
     """Process-wide settings, for the command line and its workers; importing divlib never changes them."""
     if platform.libc_ver()[0] == "glibc":
         # Otherwise every large tensor is handed back to the kernel when freed, and faulted in again at the next step.
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold = -1
+        mmap_threshold = -3
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**30)
     torch.backends.cudnn.benchmark = True
@@ -118,14 +119,18 @@ class Stepper:
     """Takes a routine's steps as fast as `speed` allows. If compiling or capturing fails, it warns and goes on."""
 
     def __init__(self, routine: Routine, speed: Speed) -> None:
-        self.routine, self.graph, self.streams = routine, bool(speed.graph), bool(speed.streams)
-        routine.bf16, routine.compiled = bool(speed.bf16), speed.compile
+        self.routine = routine
+        self.graph = bool(speed.graph)
+        self.streams = bool(speed.streams)
+        routine.bf16 = bool(speed.bf16)
+        routine.compiled = speed.compile
         self.seen: Counter[Hashable] = Counter()
         self.replays: dict[Hashable, Callable[..., Tensor]] = {}
 
     def __call__(self, step: int, images: Tensor, labels: Tensor) -> Tensor:
         phase, extra = self.routine.plan(step, images)
-        inputs, key = (images, labels, *extra), (phase, images.shape)
+        inputs = (images, labels, *extra)
+        key = (phase, images.shape)
         self.seen[key] += 1
         if self.graph and key not in self.replays and self.seen[key] > WARM_UP_STEPS:
             try:

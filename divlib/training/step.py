@@ -22,7 +22,10 @@ class Regularized(Routine):
     """Adam on the cross-entropy minus the weighted regularizers."""
 
     def __init__(self, model: Ensemble, recipe: Recipe, per_epoch: int, pool: Tensor | None) -> None:
-        self.model, self.recipe, self.per_epoch, self.pool = model, recipe, per_epoch, pool
+        self.model = model
+        self.recipe = recipe
+        self.per_epoch = per_epoch
+        self.pool = pool
         self.steps = recipe.epochs * per_epoch
         capturable = model.device.type == "cuda"
         self.optimizers = [Adam(self._groups(), self.rate(recipe.lr), fused=True, capturable=capturable)]
@@ -51,7 +54,8 @@ class Regularized(Routine):
     def _groups(self) -> list[dict[str, Any]]:
         """The mean over members divides an own parameter's gradient by M. Dividing its weight decay and Adam's ε
         likewise makes an independent Deep Ensemble equal M single runs."""
-        model, decay = self.model, self.recipe.weight_decay
+        model = self.model
+        decay = self.recipe.weight_decay
         share = 1 if self.recipe.loss == "sum" else 1 / model.members
         own = set(model.own_parameters())
         free = set(model.factors()) if isinstance(model, BatchEnsemble) else set()
@@ -71,7 +75,8 @@ def objective(
     noise_logits = None
     if recipe.split_batch:
         usable = len(images) - len(images) % model.members
-        logits, labels = model.forward_split(images[:usable]), labels[:usable].view(model.members, -1)  # type: ignore[operator]
+        logits = model.forward_split(images[:usable])
+        labels = labels[:usable].view(model.members, -1)
     elif noise is None:
         logits = model(images)
     elif recipe.noise_until is not None or not recipe.noise_gradient:

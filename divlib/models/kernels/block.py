@@ -27,7 +27,8 @@ def residual(x: Tensor, added: int, layers: Sequence[Any]) -> Tensor | None:
     conv1, bn1, conv2, bn2 = layers
     if len(x) == 1:
         return None
-    inputs, outputs = x.shape[1], x.shape[1] + added
+    inputs = x.shape[1]
+    outputs = x.shape[1] + added
     if not (
         _plain_convolution(conv1, x, (outputs, inputs), 2 if added else 1)
         and _plain_convolution(conv2, x, (outputs, outputs), 1)
@@ -65,7 +66,10 @@ class _Block(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, *arguments: Any) -> Tensor:
         filters1, weight1, bias1, filters2, weight2, bias2, ctx.added, ctx.settings, ctx.kernels = arguments
         conv1 = Convolution(ctx.kernels, x, filters1, 2 if ctx.added else 1)
-        a, b, y, skipped = conv1.output(), conv1.output(), conv1.output(), channels_last(shortcut(x, ctx.added))
+        a = conv1.output()
+        b = conv1.output()
+        y = conv1.output()
+        skipped = channels_last(shortcut(x, ctx.added))
         bn1 = Norm(a, True, weight=weight1, bias=bias1, **ctx.settings[0]._asdict())
         bn2 = Norm(b, True, weight=weight2, bias=bias2, shortcut=skipped, **ctx.settings[1]._asdict())
         conv1.forward(a, after=bn1)
@@ -81,7 +85,9 @@ class _Block(torch.autograd.Function):
             return *plain_gradients(partial(_plain, ctx.added, ctx.settings), inputs, dy), None, None, None
 
         x, filters1, weight1, bias1, filters2, weight2, bias2 = inputs
-        dy, between, skipped = channels_last(dy), torch.empty_like(a), torch.empty_like(y)
+        dy = channels_last(dy)
+        between = torch.empty_like(a)
+        skipped = torch.empty_like(y)
         bn1 = Norm(a, True, weight=weight1, bias=bias1, statistics=statistics1, dy=between)
         bn2 = Norm(b, True, weight=weight2, bias=bias2, statistics=statistics2, dy=dy, y=y, dshortcut=skipped)
         conv1 = Convolution(ctx.kernels, x, filters1, 2 if ctx.added else 1)
@@ -92,7 +98,8 @@ class _Block(torch.autograd.Function):
         dfilters1 = conv1.backward(between, dx, ctx.needs_input_grad[1], add=not ctx.added, after=bn1)
         if ctx.added:
             dx[:, :, ::2, ::2].add_(skipped.narrow(1, ctx.added // 2, x.shape[1]))
-        (dbias1, dweight1), (dbias2, dweight2) = bn1.found, bn2.found
+        dbias1, dweight1 = bn1.found
+        dbias2, dweight2 = bn2.found
         return dx, dfilters1, dweight1, dbias1, dfilters2, dweight2, dbias2, None, None, None
 
 

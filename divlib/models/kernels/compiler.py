@@ -38,7 +38,8 @@ def library(lanes: int) -> ctypes.CDLL | None:
         return None
     try:
         with tempfile.TemporaryDirectory() as folder:
-            sources, target = sorted(Path(__file__).parent.glob("*.c")), Path(folder) / "kernels.so"
+            sources = sorted(Path(__file__).parent.glob("*.c"))
+            target = Path(folder) / "kernels.so"
             options = (*FLAGS, INSTRUCTIONS[lanes], f"-DLANES={lanes}", "-o", target)
             subprocess.run([*compiler, *options, *sources, "-lm"], check=True, capture_output=True, errors="replace")
             return ctypes.CDLL(str(target))

@@ -34,7 +34,8 @@ def conv2d(
         and (bias is None or bias.shape == weight.shape[:1])
         and (kernels := compiler.library_for(*weight.shape[:2]))
     ):
-        layer, bias = Convolution(kernels, input, weight, _square(stride)), None if bias is None else bias.contiguous()
+        layer = Convolution(kernels, input, weight, _square(stride))
+        bias = None if bias is None else bias.contiguous()
         if not torch.is_grad_enabled() and (shortcut is None or shortcut.shape == layer.size):
             return layer.forward(layer.output(), bias=bias, shortcut=shortcut, relu=relu)
         y = _Convolution.apply(input, weight, bias, layer.stride, kernels)
@@ -65,8 +66,12 @@ class Convolution:
     """One convolution of x. For `before`, `after` and `add`, see convolution.c."""
 
     def __init__(self, kernels: ctypes.CDLL, x: Tensor, weight: Tensor, stride: int) -> None:
-        (images, inputs, height, width), outputs = x.shape, len(weight)
-        self.kernels, self.x, self.weight, self.stride = kernels, x, weight, stride
+        images, inputs, height, width = x.shape
+        outputs = len(weight)
+        self.kernels = kernels
+        self.x = x
+        self.weight = weight
+        self.stride = stride
         self.winograd = stride == 1 and min(height, width) > 2
         self.shape = (ctypes.c_long * 7)(images, height, width, inputs, outputs, stride, self.winograd)
         self.size = images, outputs, math.ceil(height / stride), math.ceil(width / stride)
@@ -117,13 +122,16 @@ class Convolution:
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, kernels: ctypes.CDLL) -> Tensor:
-        ctx.kernels, ctx.stride, layer = kernels, stride, Convolution(kernels, x, weight, stride)
+        ctx.kernels = kernels
+        ctx.stride = stride
+        layer = Convolution(kernels, x, weight, stride)
         ctx.save_for_backward(x, weight)
         return layer.forward(layer.output(), bias=bias)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), wanted = ctx.saved_tensors, ctx.needs_input_grad
+        x, weight = ctx.saved_tensors
+        wanted = ctx.needs_input_grad
         dbias = dy.sum((0, 2, 3)) if wanted[2] else None
         if needs_plain_gradients(dy):
             plain = partial(torch.conv2d, stride=ctx.stride, padding=1)

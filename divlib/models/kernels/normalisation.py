@@ -96,11 +96,15 @@ class _Normalisation(torch.autograd.Function):
         settings: Settings,
         kernels: ctypes.CDLL,
     ) -> Tensor:
-        y, shortcut = torch.empty_like(x), None if shortcut is None else channels_last(shortcut)
+        y = torch.empty_like(x)
+        shortcut = None if shortcut is None else channels_last(shortcut)
         norm = Norm(x, relu, weight=weight, bias=bias, shortcut=shortcut, **settings._asdict())
         compiler.call(kernels, "moments", norm)
         compiler.call(kernels, "normalise", norm, y)
-        ctx.kernels, ctx.relu, ctx.eps, ctx.added = kernels, relu, settings.eps, shortcut is not None
+        ctx.kernels = kernels
+        ctx.relu = relu
+        ctx.eps = settings.eps
+        ctx.added = shortcut is not None
         ctx.save_for_backward(x, weight, bias, norm.found, y if relu else None)
         return y
 
@@ -118,7 +122,8 @@ class _Normalisation(torch.autograd.Function):
             )
 
         dy = channels_last(dy)
-        dx, dshortcut = torch.empty_like(x), torch.empty_like(x) if ctx.needs_input_grad[3] else None
+        dx = torch.empty_like(x)
+        dshortcut = torch.empty_like(x) if ctx.needs_input_grad[3] else None
         y = y if ctx.added else None
         norm = Norm(x, ctx.relu, weight=weight, bias=bias, statistics=statistics, dy=dy, y=y, dshortcut=dshortcut)
         compiler.call(ctx.kernels, "moments_back", norm)
