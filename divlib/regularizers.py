@@ -20,24 +20,28 @@ from divlib.text import check_name
 __all__ = ["adp", "chi2", "define", "feature_difference", "negative_correlation", "sample_diversity", "weight_cos"]
 
 EPSILON = 1e-6
+Entropy = Literal["all", "non_true"]
+ADP_ALPHA = 0.125
+ADP_BETA = 0.5
+ADP_ENTROPY: Entropy = "all"
 Reads = Literal["images", "noise", "weights"]
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
 def sample_diversity(logits: Tensor) -> Tensor:
     """Sample Diversity: how close to orthogonal the members' logits are. Pass the logits of noise images."""
-    _check(logits)
+    _check_logits(logits)
     _check_rank(len(logits), logits.shape[-1], "Sample Diversity", "SD-χ² (sd_chi2)")
-    return _like(logits, _log_volume(logits.double().transpose(0, 1)).mean())
+    return _in_precision_of(logits, _log_volume(logits.double().transpose(0, 1)).mean())
 
 
 def adp(
     logits: Tensor,
     labels: Tensor,
-    alpha: float = 0.125,
-    beta: float = 0.5,
+    alpha: float = ADP_ALPHA,
+    beta: float = ADP_BETA,
     *,
-    entropy: str = "all",
+    entropy: str = ADP_ENTROPY,
     diversity: str = "logdet",
 ) -> Tensor:
     """Adaptive Diversity Promoting: `alpha` times the ensemble's entropy, plus `beta` times the diversity of the
@@ -45,32 +49,32 @@ def adp(
 
     `entropy` is taken over "all" classes or the "non_true" ones; `diversity` is "logdet" or "chi2" (ADP-χ²).
     """
-    _check(logits)
+    _check_logits(logits)
     _check_adp(logits, labels, entropy, diversity)
     wrong = _without_true_class(logits.double(), labels)
     spread = _log_chi2(wrong.softmax(-1)) if diversity == "chi2" else _log_volume(wrong.softmax(-1).transpose(0, 1))
     uncertainty = _ensemble_entropy(logits.double() if entropy == "all" else wrong)
-    return _like(logits, (alpha * uncertainty + beta * spread).mean())
+    return _in_precision_of(logits, (alpha * uncertainty + beta * spread).mean())
 
 
 def negative_correlation(logits: Tensor) -> Tensor:
     """Negative Correlation: the members' squared distances from their mean prediction, summed."""
-    _check(logits)
+    _check_logits(logits)
     probs = logits.double().softmax(-1)
-    return _like(logits, (probs - probs.mean(0)).square().sum((0, 2)).mean())
+    return _in_precision_of(logits, (probs - probs.mean(0)).square().sum((0, 2)).mean())
 
 
 def chi2(logits: Tensor) -> Tensor:
     """The log of the mean χ² distance between two members' predictions. On noise logits, this is SD-χ²."""
-    _check(logits)
-    return _like(logits, _log_chi2(logits.double().softmax(-1)).mean())
+    _check_logits(logits)
+    return _in_precision_of(logits, _log_chi2(logits.double().softmax(-1)).mean())
 
 
 def weight_cos(weights: Tensor) -> Tensor:
     """WeightCos: how close to orthogonal the members' parameter vectors are, given as (members, parameters)."""
     if weights.ndim != 2 or not 2 <= len(weights) <= weights.shape[1]:
         raise ValueError(f"weights must be (members, parameters), 2 <= members <= parameters: {tuple(weights.shape)}")
-    return _like(weights, _log_volume(weights.double()))
+    return _in_precision_of(weights, _log_volume(weights.double()))
 
 
 def feature_difference(features: Sequence[Tensor]) -> Tensor:
@@ -87,7 +91,7 @@ def feature_difference(features: Sequence[Tensor]) -> Tensor:
             return torch.sub(*layer).square().mean()
         return 2 * F.mse_loss(layer, (layer.sum(0) / members).expand_as(layer)) * members / (members - 1)
 
-    return torch.stack([over_pairs(_like(f, f)) for f in features]).mean()
+    return torch.stack([over_pairs(_in_precision_of(f, f)) for f in features]).mean()
 
 
 @dataclass
@@ -108,7 +112,9 @@ class Regularizer:
     def __call__(self, values: Tensor, labels: Tensor | None, recipe: Any) -> Tensor:
         assert self.function
         options = {argument: getattr(recipe, name) for argument, name in self.options.items()}
-        value = self.function(_like(values, values), **options, **{"labels": labels} if self.labelled else {})
+        if self.labelled:
+            options["labels"] = labels
+        value = self.function(_in_precision_of(values, values), **options)
         if not isinstance(value, Tensor) or value.ndim or (values.requires_grad and not value.requires_grad):
             raise ValueError(f"the regularizer {self.label} must return one number, as a tensor that has a gradient")
         return value
@@ -173,14 +179,16 @@ def _ensemble_entropy(logits: Tensor) -> Tensor:
 
 def _without_true_class(logits: Tensor, labels: Tensor) -> Tensor:
     columns = torch.arange(logits.shape[-1] - 1, device=logits.device)
-    return logits.gather(-1, (columns + (columns >= labels[:, None])).expand(len(logits), -1, -1))
+    others = torch.where(columns < labels[:, None], columns, columns + 1)
+    return logits.gather(-1, others.expand(len(logits), -1, -1))
 
 
-def _like(source: Tensor, value: Tensor) -> Tensor:
+def _in_precision_of(source: Tensor, value: Tensor) -> Tensor:
+    """`value` in the type of `source`, but never below float32."""
     return value.to(torch.promote_types(source.dtype, torch.float32))
 
 
-def _check(logits: Tensor) -> None:
+def _check_logits(logits: Tensor) -> None:
     if logits.ndim != 3 or len(logits) < 2 or logits.shape[1] < 1:
         raise ValueError(f"logits must be (members, batch, classes) with 2 or more members, not {tuple(logits.shape)}")
 
@@ -192,7 +200,7 @@ def _check_rank(members: int, room: int, name: str, remedy: str) -> None:
 
 def _check_adp(logits: Tensor, labels: Tensor, entropy: str, diversity: str) -> None:
     members, batch, classes = logits.shape
-    check_name("entropy", entropy, ("all", "non_true"))
+    check_name("entropy", entropy, get_args(Entropy))
     check_name("diversity", diversity, ("logdet", "chi2"))
     if labels.shape != (batch,) or labels.is_floating_point():
         raise ValueError(

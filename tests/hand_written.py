@@ -108,6 +108,26 @@ class LearnsATable(Plain):
         return super().features(x + 0.1 * self.positions(torch.ones(1, 1, device=x.device)))
 
 
+class NamesALayerTwice(Plain):
+    def __init__(self, classes):
+        super().__init__(classes)
+        self.layers = nn.Sequential(self.stem, self.body)
+
+    def features(self, x):
+        return self.layers(x)
+
+
+class Heads(Plain):
+    """A whole ensemble: one body, and a head for each member."""
+
+    def __init__(self, classes, members):
+        super().__init__(classes * members)
+        self.members = members
+
+    def forward(self, x):
+        return super().forward(x).unflatten(1, (self.members, -1)).transpose(0, 1)
+
+
 def caching(classes):
     network = Plain(classes)
     network.head = Caching(512, classes)
@@ -161,6 +181,7 @@ def around_divlibs(classes):
 
 NETWORKS = [
     "CallsALayerTwice",
+    "NamesALayerTwice",
     "EditsItsInput",
     "EditsItsFeatures",
     "Checkpointed",

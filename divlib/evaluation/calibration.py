@@ -16,6 +16,7 @@ from divlib.datasets.copies import copies_in
 from divlib.datasets.sources import as_one_split, check_labels
 from divlib.datasets.splits import content_ranks
 from divlib.evaluation.predictor import Predictor
+from divlib.metrics.calibration import of_true_class
 from divlib.models import Ensemble
 from divlib.models.checks import check_ensemble, count_classes
 from divlib.randomness import stream
@@ -43,13 +44,13 @@ class Evidence(NamedTuple):
         if not is_calibrated(model):
             raise ValueError(f"{name} has not been calibrated for decisions: {remedy}")
         kept = cls(*(model.calibration.get(field, torch.empty(0)).cpu() for field in cls._fields))
-        if not kept._whole():
+        if not kept._is_well_formed():
             raise ValueError(f"{name} has a damaged calibration: {remedy}")
         if kept.temperature.item() != (model.temperature or 1.0):
             raise ValueError(f"{name} has been given another temperature since it was calibrated: {remedy}")
         return kept
 
-    def _whole(self) -> bool:
+    def _is_well_formed(self) -> bool:
         counts = {column.shape for column in (self.labels, self.true_probability, self.confidence, self.correct)}
         shapes = [x.ndim for x in self] == [0, 1, 1, 1, 1, 2, 1] and len(self.features) == len(self.strangeness)
         types = self.labels.dtype == torch.int64 and self.features.dtype == torch.float32
@@ -67,7 +68,7 @@ def calibrate(model: Ensemble, validation: Any) -> Ensemble:
     if it has no `classes`, the data's names or else numbers. `divlib.save` stores all of it.
 
     Args:
-        model: any of the four ensembles, such as `DeepEnsemble.from_members(networks)`.
+        model: any of the ensembles, such as `DeepEnsemble.from_members(networks)`.
         validation: labelled images that no member was trained on, drawn as new images will be, in any form that
             `evaluate` takes. Of a split with groups, the decisions count one image from each group.
     """
@@ -77,7 +78,8 @@ def calibrate(model: Ensemble, validation: Any) -> Ensemble:
     check_labels(split.labels, count)
     probs = torch.cat([probs for _, probs in Predictor(model).pieces(split.images)])
     labels = split.labels.cpu()
-    if perfect := metrics.accuracy(probs, labels) == 1:  # the best temperature would be 0
+    perfect = metrics.accuracy(probs, labels) == 1
+    if perfect:  # the best temperature would be 0
         warnings.warn("no validation image is misclassified, so the temperature stays at 1", stacklevel=2)
     model.temperature = 1.0 if perfect else metrics.fit_temperature(probs, labels)
     model.shape = tuple(split.images.shape[1:])
@@ -100,7 +102,7 @@ def gather_evidence(model: Ensemble, validation: Split) -> None:
         probs = model.calibrated(probs)
         labels = part.labels.cpu()
         confidence, predicted = probs.max(-1)
-        columns.append((labels, probs.gather(1, labels[:, None])[:, 0], confidence, predicted == labels))
+        columns.append((labels, of_true_class(probs, labels), confidence, predicted == labels))
         if number * AT_ONCE < REMEMBERED:
             features.append(found)
             blank.append(is_blank(part.images))
@@ -115,7 +117,8 @@ def gather_evidence(model: Ensemble, validation: Split) -> None:
 def strangeness(distances: Tensor, blank: Tensor) -> Tensor:
     """The mean distance to the nearest remembered images, in 0..2, plus 2 for a blank image, which may lie anywhere."""
     neighbours = max(min(NEIGHBOURS, distances.shape[1] - 1), 1)
-    return distances.topk(neighbours, largest=False).values.mean(1) + 2 * blank
+    nearest = distances.topk(neighbours, largest=False).values.mean(1)
+    return torch.where(blank, nearest + 2, nearest)
 
 
 def is_blank(images: Tensor) -> Tensor:
@@ -129,5 +132,6 @@ def _independent(split: Split) -> Tensor:
     order = ranks.argsort(stable=True)[torch.randperm(len(split), generator=stream("calibration"))]
     for units in (copies_in(split), split.groups):
         if units is not None:
-            order = order[np.sort(np.unique(units.cpu()[order], return_index=True)[1])]
+            _, firsts = np.unique(units.cpu()[order], return_index=True)
+            order = order[np.sort(firsts)]
     return order

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from divlib.models import BatchEnsemble
+from divlib.models import BatchEnsemble, CustomEnsemble
 from divlib.models.batch import RankOne
 from divlib.models.checks import Diverged
 from divlib.models.inference import Inference
@@ -26,17 +26,25 @@ class Predictor(Inference):
     def pieces(self, images: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """The same for a few images at a time, however many classes there are."""
         for logits in self.batches(images):
-            yield from map(self._probabilities, logits.split(max(VALUES_AT_ONCE // logits[:, 0].numel(), 1), 1))
+            at_once = max(VALUES_AT_ONCE // logits[:, 0].numel(), 1)
+            yield from map(self._probabilities, logits.split(at_once, dim=1))
 
     def with_features(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Also what the members' last layers are given, side by side: (images, features), of length 1."""
+        """Also what the members' last layers are given, side by side: (images, features), of length 1.
+
+        Where those layers are not known, as in a `CustomEnsemble`, the logits stand in.
+        """
         latest: dict[nn.Module, Tensor] = {}
 
         def keep(network: nn.Module, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             latest[network] = inputs[0].movedim(1, -1) if hasattr(layer, "in_channels") else inputs[0]
 
-        whole = isinstance(self.network, BatchEnsemble)  # then one batch holds each member's images in turn
-        networks = [self.network] if whole else list(self.network.get_submodule("branches").children())
+        in_one_batch = isinstance(self.network, BatchEnsemble)  # which holds each member's images in turn
+        networks = []
+        if in_one_batch:
+            networks = [self.network]
+        elif not isinstance(self.network, CustomEnsemble):
+            networks = list(self.network.get_submodule("branches").children())
         logits = []
         features = []
         with ExitStack() as hooks:
@@ -45,8 +53,10 @@ class Predictor(Inference):
                     hooks.enter_context(layer.register_forward_pre_hook(partial(keep, network)))
             for batch in self.batches(images):
                 logits.append(batch)
-                given = [part for x in latest.values() for part in x.chunk(len(batch) if whole else 1)] or batch
-                features.append(torch.cat([x.reshape(batch.shape[1], -1, x.shape[-1]).mean(1).cpu() for x in given], 1))
+                members, count = batch.shape[:2]
+                given = [part for x in latest.values() for part in x.chunk(members if in_one_batch else 1)]
+                pooled = [x.reshape(count, -1, x.shape[-1]).mean(1).cpu() for x in given or batch]
+                features.append(torch.cat(pooled, 1))
         return *self._probabilities(torch.cat(logits, 1)), nn.functional.normalize(torch.cat(features).float())
 
     @torch.no_grad()

@@ -65,7 +65,8 @@ def by_channel(model: Ensemble, test: Split) -> pd.DataFrame:
     `raised` is its variance in a batch that is half uniform noise, over that in a batch of images. `reliance` is the
     root mean square of the change in an image's loss if the channel were held at its mean, to first order.
     """
-    model, images = copied(model).eval(), test.images.to(model.device) / 255
+    model = copied(model).eval()
+    images = test.images.to(model.device) / 255
     noise = torch.rand(images.shape, generator=stream("channels")).to(model.device)
     given: dict[Any, Tensor] = {}
     with ExitStack() as hooks:
@@ -78,7 +79,8 @@ def by_channel(model: Ensemble, test: Split) -> pd.DataFrame:
     names = {layer: name.removeprefix("branches.0.") for name, layer in model.named_modules()}
     rows = []
     for (norm, x), slope in zip(given.items(), torch.autograd.grad(loss, list(given.values())), strict=True):
-        variance, mean = torch.var_mean(x := _per_channel(x.detach()), (0, 2), correction=0)
+        x = _per_channel(x.detach())
+        variance, mean = torch.var_mean(x, (0, 2), correction=0)
         change = (_per_channel(slope) * (x - mean[:, None])).sum(2)
         raised = (mixed[norm] + norm.eps) / (variance + norm.eps)
         reliance = change.square().mean(0).sqrt()

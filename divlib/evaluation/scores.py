@@ -14,7 +14,7 @@ from divlib.datasets.sources import as_one_split, check_labels
 from divlib.evaluation.ood import ood_sets
 from divlib.evaluation.pool import Pool, pooled
 from divlib.evaluation.predictor import Predictor
-from divlib.evaluation.scoring import PerImage, brief, detection, join, per_image, summary
+from divlib.evaluation.rows import PerImage, corruption_row, join, ood_rows, per_image, severity_row
 from divlib.evaluation.shifted import SEVERITIES, Shifted
 from divlib.models import DeepEnsemble, Ensemble
 from divlib.models.checks import check_ensemble, count_classes
@@ -60,7 +60,7 @@ def evaluate(
     """Score an ensemble, on the device where it is. The result does not depend on the order of the images.
 
     Args:
-        model: any of the four ensembles, or a trained network, which is scored as `DeepEnsemble.from_members([model])`.
+        model: any of the ensembles, or a trained network, which is scored as `DeepEnsemble.from_members([model])`.
         test: a data set's `.test`, a pair (images, labels) of arrays, or a torch Dataset or DataLoader.
         shift: "sliced" gives each of the 19 corruptions its own slice of the images; "full" runs each on all of them.
             True is "sliced" from 1,900 images up and "full" below. False scores the clean images only.
@@ -94,35 +94,36 @@ def score(
     progress: Callable[[int, int], object] | None,
 ) -> Scores:
     """`evaluate`, on checked arguments. Here the unfamiliar images may have any size that the network takes."""
-    if len(test) < (needed := len(CORRUPTIONS) if shift == "sliced" else 2):
+    needed = len(CORRUPTIONS) if shift == "sliced" else 2
+    if len(test) < needed:
         raise ValueError(f"scoring needs at least {needed} test images, not {len(test)}")
     predict = Predictor(model)
     order = content_order(test.images)
     shifted = Shifted(test, order, shift == "sliced", corrupted)
 
     with pooled() as pool:
-        clean = _observe(predict, shifted.at(0), pool)
-        rows = [{"severity": 0, **summary(clean, pool, model.temperature)}]
-        per_corruption = []
+        clean = _predict_parts(predict, shifted.at(0), pool)
+        rows = [{"severity": 0, **severity_row(clean, pool, model.temperature)}]
+    per_corruption = []
     temperature = model.temperature or rows[0]["temperature"]
     for severity in SEVERITIES if shift else ():
         with pooled() as pool:
             each = []
             for name in CORRUPTIONS:
-                each.append(_observe(predict, shifted.parts(name, severity), pool))
-                per_corruption.append({"corruption": name, "severity": severity, **brief(each[-1])})
+                each.append(_predict_parts(predict, shifted.parts(name, severity), pool))
+                per_corruption.append({"corruption": name, "severity": severity, **corruption_row(each[-1])})
                 if progress:
                     progress(len(per_corruption), len(SEVERITIES) * len(CORRUPTIONS))
-            rows.append({"severity": severity, **summary(join(each), pool, temperature)})
+            rows.append({"severity": severity, **severity_row(join(each), pool, temperature)})
 
     separation = []
     for name, images in unfamiliar.items():
         outside = join(per_image(*piece) for piece in predict.pieces(images))
-        separation += [{"set": name, **row} for row in detection(clean, outside)]
+        separation += [{"set": name, **row} for row in ood_rows(clean, outside)]
     return Scores(pd.DataFrame(rows), pd.DataFrame(per_corruption), pd.DataFrame(separation))
 
 
-def _observe(predict: Predictor, parts: Iterable[Split], pool: Pool) -> PerImage:
+def _predict_parts(predict: Predictor, parts: Iterable[Split], pool: Pool) -> PerImage:
     """Predict a batch at a time, and leave the probabilities to the `pool`."""
     batches = []
     for part in parts:

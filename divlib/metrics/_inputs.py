@@ -21,10 +21,11 @@ def as_double(values: Values, name: str) -> Tensor:
 
 
 def as_probs(values: Values, *, members: bool = False) -> Tensor:
-    name, axes = ("member_probs", "(members, images, classes)") if members else ("probs", "(images, classes)")
+    name = "member_probs" if members else "probs"
+    axes = ("members", "images", "classes") if members else ("images", "classes")
     probs = as_double(values, name)
-    if probs.ndim != 2 + members or probs.shape[-1] < 2:
-        raise ValueError(f"{name} must be {axes} with 2 or more classes, not {tuple(probs.shape)}")
+    if probs.ndim != len(axes) or probs.shape[-1] < 2:
+        raise ValueError(f"{name} must be ({', '.join(axes)}) with 2 or more classes, not {tuple(probs.shape)}")
     # The tolerance admits probabilities that were rounded to bfloat16.
     if probs.min() < 0 or (probs.sum(-1) - 1).abs().max() > 1e-2:
         raise ValueError(

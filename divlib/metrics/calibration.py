@@ -11,18 +11,21 @@ from torch import Tensor
 from divlib.metrics._inputs import Values, as_labels, as_probs, safe_log
 
 TEMPERATURE_LIMIT = 100
+FOLDS = 5
+ECE_BINS = 100
+RELIABILITY_BINS = 15
 
 
 def accuracy(probs: Values, labels: Values) -> float:
     """The share of images whose most probable class is the label."""
     p = as_probs(probs)
-    return (p.argmax(-1) == as_labels(labels, p)).double().mean().item()
+    return image_correct(p, as_labels(labels, p)).mean().item()
 
 
 def nll(probs: Values, labels: Values) -> float:
     """The mean negative log-likelihood, in nats."""
     p = as_probs(probs)
-    return -safe_log(p.gather(1, as_labels(labels, p)[:, None])).mean().item()
+    return image_nll(p, as_labels(labels, p)).mean().item()
 
 
 def brier(probs: Values, labels: Values) -> float:
@@ -31,17 +34,29 @@ def brier(probs: Values, labels: Values) -> float:
     return image_brier(p, as_labels(labels, p)).mean().item()
 
 
+def of_true_class(values: Tensor, labels: Tensor) -> Tensor:
+    """From (images, classes) to each image's value at its label."""
+    return values.gather(1, labels[:, None])[:, 0]
+
+
+def image_correct(probs: Tensor, labels: Tensor) -> Tensor:
+    return (probs.argmax(-1) == labels).double()
+
+
+def image_nll(probs: Tensor, labels: Tensor) -> Tensor:
+    return -safe_log(of_true_class(probs, labels))
+
+
 def image_brier(probs: Tensor, labels: Tensor) -> Tensor:
-    return probs.square().sum(1) - 2 * probs.gather(1, labels[:, None])[:, 0] + 1
+    return probs.square().sum(1) - 2 * of_true_class(probs, labels) + 1
 
 
-def reliability(probs: Values, labels: Values, bins: int = 15) -> tuple[Tensor, Tensor, Tensor]:
+def reliability(probs: Values, labels: Values, bins: int = RELIABILITY_BINS) -> tuple[Tensor, Tensor, Tensor]:
     """The count, mean confidence and accuracy in each of `bins` equal bins (lo, hi]. Empty bins give zeros."""
     if bins < 1:
         raise ValueError(f"bins must be at least 1, not {bins}")
     p = as_probs(probs)
-    confidence, predicted = p.max(-1)
-    return binned(confidence, (predicted == as_labels(labels, p)).double(), bins)
+    return binned(p.amax(-1), image_correct(p, as_labels(labels, p)), bins)
 
 
 def binned(confidence: Tensor, correct: Tensor, bins: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -51,7 +66,7 @@ def binned(confidence: Tensor, correct: Tensor, bins: int) -> tuple[Tensor, Tens
     return count, index.bincount(confidence, bins) / divisor, index.bincount(correct, bins) / divisor
 
 
-def ece(probs: Values, labels: Values, bins: int = 100) -> float:
+def ece(probs: Values, labels: Values, bins: int = ECE_BINS) -> float:
     """Expected calibration error. It is biased upwards on few images, so compare only equal counts."""
     return binned_error(*reliability(probs, labels, bins))
 
@@ -70,7 +85,7 @@ def fit_temperature(probs: Values, labels: Values) -> float:
 
 def nll_slopes(log_probs: Tensor, labels: Tensor, inverse: float) -> Tensor:
     """The derivative of each image's NLL by the `inverse` of the temperature."""
-    return (log_probs * inverse).softmax(-1).mul_(log_probs).sum(-1) - log_probs.gather(1, labels[:, None])[:, 0]
+    return (log_probs * inverse).softmax(-1).mul_(log_probs).sum(-1) - of_true_class(log_probs, labels)
 
 
 def temperature_at_root(mean_slope: Callable[[float], float]) -> float:
@@ -80,7 +95,8 @@ def temperature_at_root(mean_slope: Callable[[float], float]) -> float:
     if abs(at_one) < 1e-12:
         return 1.0
     edge = -math.copysign(math.log(TEMPERATURE_LIMIT), at_one)
-    return math.exp(-(edge if slope(edge) * at_one >= 0 else brentq(slope, 0, edge, xtol=1e-9)))
+    root = edge if slope(edge) * at_one >= 0 else brentq(slope, 0, edge, xtol=1e-9)
+    return math.exp(-root)
 
 
 def apply_temperature(probs: Values, temperature: float) -> Tensor:
@@ -91,7 +107,7 @@ def apply_temperature(probs: Values, temperature: float) -> Tensor:
 
 
 def cross_validated_scaling(
-    probs: Values, labels: Values, folds: int = 5, fit: Callable[[Tensor, Tensor], float] = fit_temperature
+    probs: Values, labels: Values, folds: int = FOLDS, fit: Callable[[Tensor, Tensor], float] = fit_temperature
 ) -> Tensor:
     """Scale each image by the temperature that `fit` finds on the other folds. Image i is in fold i mod `folds`."""
     p = as_probs(probs)

@@ -44,7 +44,8 @@ def abstention_threshold(confidence: Tensor, correct: Tensor, max_error: float) 
 
     It is the lowest of the candidates at which an exact binomial test rejects a higher error rate.
     """
-    if len(confidence) < (fewest := answers_needed(max_error)):
+    fewest = answers_needed(max_error)
+    if len(confidence) < fewest:
         return math.inf
     ranked = torch.cat([confidence.sort(descending=True).values, confidence.new_zeros(1)])
     for threshold in ranked[np.linspace(len(confidence), fewest, CANDIDATES).round().astype(int)].tolist():

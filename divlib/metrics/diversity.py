@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from divlib.metrics._inputs import Values, as_labels, as_probs, safe_log
+from divlib.metrics._inputs import Values, as_labels, as_probs
+from divlib.metrics.calibration import image_nll
 
 
 def entropy(probs: Values) -> float:
@@ -21,7 +22,7 @@ def jsd(member_probs: Values) -> float:
 def oracle_nll(member_probs: Values, labels: Values) -> float:
     """The NLL if each image were given to the member that does best on it."""
     p = as_probs(member_probs, members=True)
-    return -safe_log(p.amax(0).gather(1, as_labels(labels, p)[:, None])).mean().item()
+    return image_oracle_nll(p, as_labels(labels, p)).mean().item()
 
 
 def disagreement(member_probs: Values) -> float:
@@ -36,6 +37,10 @@ def image_entropy(probs: Tensor) -> Tensor:
 def image_jsd(member_probs: Tensor) -> Tensor:
     difference = image_entropy(member_probs.mean(0)) - image_entropy(member_probs).mean(0)
     return (difference * math.log(member_probs.shape[-1])).clamp_min(0)
+
+
+def image_oracle_nll(member_probs: Tensor, labels: Tensor) -> Tensor:
+    return image_nll(member_probs.amax(0), labels)
 
 
 def image_disagreement(member_probs: Tensor) -> Tensor:

@@ -13,14 +13,14 @@ from torch import nn
 
 from divlib.models.layers import BatchNorm2d, Conv2d, GlobalPool
 from divlib.models.normalization import IMAGENET, Normalize
-from divlib.models.resnet import Block
+from divlib.models.resnet import MakeNorm, resnet
 from divlib.text import check_name
 
 CIFAR = (3, 32, 32)
 GREY = (0.45,), (0.225,)
 MNIST = (0.1307,), (0.3081,)
 LARGEST = 2**14  # of an image's side, a width or a stride: a number above it is a mistake
-NORMS: dict[str, Callable[[int], nn.Module]] = {
+NORMS: dict[str, MakeNorm] = {
     "batch": BatchNorm2d,
     "group": lambda channels: nn.GroupNorm(math.gcd(channels, 4), channels),
 }
@@ -56,7 +56,8 @@ class Blueprint:
         else:
             shape = self.shape or CIFAR
             layers = _FAMILIES[self.name.rstrip("0123456789")]
-            statistics = IMAGENET if shape[0] == 3 else MNIST if self.name == "mnistnet" else GREY
+            grey = MNIST if self.name == "mnistnet" else GREY
+            statistics = IMAGENET if shape[0] == 3 else grey
             network = nn.Sequential(OrderedDict(normalize=Normalize(*statistics), **layers(self, shape)))
         network.blueprint = self  # type: ignore[assignment]
         return network
@@ -83,10 +84,13 @@ def backbone(
     divlib's own are for (3, 32, 32) by default. With `norm="group"`, they have group norm, in up to four groups,
     in place of batch norm.
     """
-    if shape is None:
-        side = fixed_size(name)
-        shape = (3, side, side) if side else None if "/" in name else CIFAR
-    return Blueprint(name, classes, None if shape is None else tuple(shape), width, stride, norm).build()
+    if shape is not None:
+        shape = tuple(shape)
+    elif side := fixed_size(name):
+        shape = (3, side, side)
+    elif "/" not in name:
+        shape = CIFAR
+    return Blueprint(name, classes, shape, width, stride, norm).build()
 
 
 def fixed_size(name: str) -> int | None:
@@ -100,7 +104,8 @@ def fixed_size(name: str) -> int | None:
 
 def blueprint_of(network: nn.Module) -> Blueprint | None:
     """What the network was made from, if that is known. It may have been changed since."""
-    if isinstance(blueprint := getattr(network, "blueprint", None), Blueprint):
+    blueprint = getattr(network, "blueprint", None)
+    if isinstance(blueprint, Blueprint):
         return blueprint
     config = getattr(network, "pretrained_cfg", None) or {}
     classes = getattr(network, "num_classes", 0)
@@ -125,23 +130,8 @@ def check_backbone(name: str) -> None:
 
 
 def _resnet(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
-    width = plan.width
-    norm = NORMS[plan.norm]
-    blocks = int(plan.name.removeprefix("resnet")) // 6
-
-    def stage(inputs: int, outputs: int) -> nn.Module:
-        return nn.Sequential(Block(inputs, outputs, norm), *(Block(outputs, outputs, norm) for _ in range(blocks - 1)))
-
-    return {
-        "conv1": Conv2d(shape[0], width, 3, plan.stride, 1, bias=False),
-        "bn1": norm(width),
-        "relu": nn.ReLU(inplace=True),
-        "stage1": stage(width, width),
-        "stage2": stage(width, 2 * width),
-        "stage3": stage(2 * width, 4 * width),
-        "pool": GlobalPool(),
-        "linear": nn.Linear(4 * width, plan.classes),
-    }
+    depth = int(plan.name.removeprefix("resnet"))
+    return resnet(depth, shape[0], plan.classes, plan.width, plan.stride, NORMS[plan.norm])
 
 
 def _vgg16(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
@@ -149,9 +139,12 @@ def _vgg16(plan: Blueprint, shape: Sequence[int]) -> dict[str, nn.Module]:
     inputs = shape[0]
     for number, (convolutions, factor) in enumerate([(2, 1), (2, 2), (3, 4), (3, 8), (3, 8)], start=1):
         stage = nn.Sequential()
+        outputs = plan.width * factor
         for _ in range(convolutions):
-            stage.append(Conv2d(inputs, inputs := plan.width * factor, 3, padding=1, bias=False))
-            stage.extend([NORMS[plan.norm](inputs), nn.ReLU(inplace=True)])
+            stage.append(Conv2d(inputs, outputs, kernel_size=3, padding=1, bias=False))
+            stage.append(NORMS[plan.norm](outputs))
+            stage.append(nn.ReLU(inplace=True))
+            inputs = outputs
         stages[f"stage{number}"] = stage.append(nn.MaxPool2d(2, ceil_mode=True))
     return stages | {"pool": GlobalPool(), "linear": nn.Linear(inputs, plan.classes)}
 

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from divlib.models.ensemble import Ensemble
 from divlib.models.folding import fold, is_plain, with_weights
 from divlib.models.inference import Folded, as_logits
-from divlib.models.layers import Conv2d, hooked
+from divlib.models.internals import hooked, move_forward_hooks
+from divlib.models.kernels.convolution import conv2d
+from divlib.models.layers import Conv2d
 from divlib.models.members import Backbone, Options, check_members, draw_members, last_layer
 from divlib.randomness import stream
 
@@ -21,8 +23,8 @@ class RankOne(nn.Module):
         self, layer: nn.Conv2d | nn.Linear, members: int, last: bool, spread: float, random: torch.Generator
     ) -> None:
         super().__init__()
-        sizes = (layer.in_features, layer.out_features) if isinstance(layer, nn.Linear) else None
-        inputs, outputs = sizes or (layer.weight.shape[1] * getattr(layer, "groups", 1), len(layer.weight))
+        outputs = layer.weight.shape[0]
+        inputs = layer.weight.shape[1] * getattr(layer, "groups", 1)
         self.r = nn.Parameter(1 + spread * torch.randn(members, inputs, generator=random))
         self.s = nn.Parameter(1 + spread * torch.randn(members, outputs, generator=random))
         self.own_bias = last
@@ -33,9 +35,7 @@ class RankOne(nn.Module):
         layer.register_parameter("bias", None)
         self.layer = layer
         self.batched = False
-        for key, hook in layer._forward_hooks.items():  # the output that they are meant for is now this one's
-            self.register_forward_hook(hook, with_kwargs=key in layer._forward_hooks_with_kwargs)
-        layer._forward_hooks.clear()
+        move_forward_hooks(layer, self)  # the output that they are meant for is now this one's
 
     def __getattr__(self, name: str) -> Any:
         """A network that reads a layer's weight without calling it, as Swin's attention does, gets the shared one."""
@@ -50,12 +50,15 @@ class RankOne(nn.Module):
         if x.size(0) % len(self.r):  # this is no batch, but something like a table of positions
             y = self.layer(x)
             return y if self.bias is None else y + self._rows(self.bias.view(-1, self.s.size(1))[:1], y)
-        in_one_call = self.batched or hooked(self.layer) or torch.compiler.is_exporting()
-        if isinstance(self.layer, nn.Conv2d) and not in_one_call:
+        layer = self.layer
+        in_one_call = self.batched or hooked(layer) or torch.compiler.is_exporting()
+        if isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and not in_one_call:
             # Scaling the small weights is cheaper on a CPU than scaling the large activations.
+            convolve: Any = conv2d if isinstance(layer, Conv2d) else torch.conv2d
+            geometry = layer.stride, layer.padding, layer.dilation, layer.groups
             parts = x.chunk(len(self.r))
-            return torch.cat([self.layer._conv_forward(part, *self.weights(i)) for i, part in enumerate(parts)])
-        y = self.layer(x * self._rows(self.r, x))
+            return torch.cat([convolve(part, *self.weights(i), *geometry) for i, part in enumerate(parts)])
+        y = layer(x * self._rows(self.r, x))
         y = y * self._rows(self.s, y)
         return y if self.bias is None else y + self._rows(self.bias.expand_as(self.s), y)
 
@@ -96,15 +99,27 @@ class BatchEnsemble(Ensemble):
         # PyTorch's attention never calls its layers, so they need no vectors.
         closed = nn.MultiheadAttention | nn.TransformerEncoderLayer
         skipped = {inner for m in self.network.modules() if isinstance(m, closed) for inner in m.modules()}
-        for name, layer in list(self.network.named_modules()):
-            if type(layer) in (Conv2d, nn.Conv2d, nn.Linear) and layer not in skipped:
-                self.network.set_submodule(name, RankOne(layer, self.members, name == last, spread, random))
+        wrappers: dict[nn.Module, RankOne] = {}
+        self._second_names: dict[str, RankOne] = {}  # of layers that the network has registered more than once
+        for name, layer in list(self.network.named_modules(remove_duplicate=False)):
+            if layer in wrappers:
+                self._second_names[name] = wrappers[layer]
+            elif type(layer) in (Conv2d, nn.Conv2d, nn.Linear) and layer not in skipped:
+                wrappers[layer] = RankOne(layer, self.members, name == last, spread, random)
+            else:
+                continue
+            self.network.set_submodule(name, wrappers[layer])
         if not self.layers():
             raise ValueError("BatchEnsemble found no plain Conv2d or Linear layer in the backbone")
 
     @staticmethod
     def members_in(state: Mapping[str, Tensor]) -> int:
         return next((len(state[key]) for key in state if key.endswith(".r") and f"{key[:-1]}layer.weight" in state), 0)
+
+    def arrange_for(self, state: Mapping[str, Tensor]) -> None:
+        """divlib 0.1.0 left the bare layer, with no vectors or bias, at a second name. Its weights need that."""
+        for name, wrapper in self._second_names.items():
+            self.network.set_submodule(name, wrapper.layer if f"network.{name}.weight" in state else wrapper)
 
     def layers(self) -> dict[str, RankOne]:
         return {name: layer for name, layer in self.network.named_modules() if isinstance(layer, RankOne)}
@@ -125,17 +140,19 @@ class BatchEnsemble(Ensemble):
         return [vector for layer in self.layers().values() for vector in (layer.r, layer.s)]
 
     def own_parameters(self) -> list[nn.Parameter]:
-        return self.factors() + [
-            x.bias for x in self.layers().values() if x.own_bias and isinstance(x.bias, nn.Parameter)
-        ]
+        biases = [x.bias for x in self.layers().values() if x.own_bias and isinstance(x.bias, nn.Parameter)]
+        return self.factors() + biases
 
     def member_weights(self) -> Tensor:
         return torch.cat(list(self.own_parameters()), dim=1)
 
+    def is_as_built(self) -> bool:
+        plain = (is_plain(x) or (isinstance(x, RankOne) and not hooked(x)) for x in self.network.modules())
+        return self.ours and not hooked(self) and all(plain)
+
     @torch.no_grad()
     def folded(self) -> nn.Module:
-        plain = (is_plain(x) or (isinstance(x, RankOne) and not hooked(x)) for x in self.network.modules())
-        if not self.ours or hooked(self) or not all(plain):
+        if not self.is_as_built():
             return self
         return Folded(self.prepare, None, map(self._member, range(self.members)))
 

@@ -11,10 +11,10 @@ from divlib.models.copying import copied
 from divlib.models.ensemble import Ensemble
 from divlib.models.folding import fold, is_plain
 from divlib.models.inference import Folded
-from divlib.models.layers import hooked
+from divlib.models.internals import hooked
 from divlib.models.members import Backbone, Drawn, Options, as_member, draw_members
 from divlib.models.normalization import Normalize, expected, take_over
-from divlib.models.running import on_copies, run_batched, run_looped
+from divlib.models.running import on_copies, run_batched, run_looped, run_on_streams
 from divlib.models.surgery import split
 
 
@@ -26,7 +26,8 @@ class Branched(Ensemble):
         super().__init__(drawn, len(networks), options, **structure)
         self.trunk: nn.Module | None = None
         self._uncut: list[nn.Module] = []  # the networks that were split, if they have a `train` of their own
-        if level := structure.get("split"):
+        level = structure.get("split")
+        if level:
             self._uncut = [network for network in networks if _overrides_train(network)]
             parts = [split(network, _layer_at(network, level)) for network in networks]
             self.trunk = parts[0][0]
@@ -41,7 +42,8 @@ class Branched(Ensemble):
         shared = (inputs,) if self.trunk is None else self.trunk(inputs)
         if self.batched and self.alike:
             return run_batched(list(self.branches), *shared)
-        return run_looped([branch if self.ours else partial(on_copies, branch) for branch in self.branches], *shared)
+        members = [branch if self.ours else partial(on_copies, branch) for branch in self.branches]
+        return run_on_streams(members, *shared) if self.on_streams else run_looped(members, *shared)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -55,9 +57,12 @@ class Branched(Ensemble):
     def member_weights(self) -> Tensor:
         return torch.stack([torch.cat([p.flatten() for p in branch.parameters()]) for branch in self.branches])
 
-    def folded(self) -> nn.Module:
+    def is_as_built(self) -> bool:
         parts = [self.branches] if self.trunk is None else [self.trunk, self.branches]
-        if not self.ours or hooked(self) or not all(is_plain(layer) for part in parts for layer in part.modules()):
+        return self.ours and not hooked(self) and all(is_plain(layer) for part in parts for layer in part.modules())
+
+    def folded(self) -> nn.Module:
+        if not self.is_as_built():
             return self
         return Folded(self.prepare, None if self.trunk is None else fold(self.trunk), map(fold, self.branches))
 

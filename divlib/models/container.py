@@ -27,7 +27,7 @@ def write(path: Path, tensors: Mapping[str, Tensor], header: dict[str, Any]) -> 
 
 
 def read(path: Path, schema: type[T], kind: str, newest: int) -> tuple[dict[str, Tensor], T]:
-    """The tensors, and the header as `checked` gives it. The files of divlib 0.1.0 have no checksum."""
+    """The tensors, and the header as `parse_stored` gives it. The files of divlib 0.1.0 have no checksum."""
     with _opened(path, kind) as (file, text):
         header = parse_stored(text, schema, path, kind, newest)
         tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
@@ -71,7 +71,12 @@ def halved(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def fill(model: Ensemble, tensors: Mapping[str, Tensor], path: Path) -> None:
     """Load every weight, or none."""
-    ours, theirs = ({key: value.shape for key, value in state.items()} for state in (model.weights(), tensors))
-    if different := sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key)):
+    before = model.weights()
+    model.arrange_for(tensors)
+    ours = {key: value.shape for key, value in model.weights().items()}
+    theirs = {key: value.shape for key, value in tensors.items()}
+    different = sorted(key for key in ours | theirs if ours.get(key) != theirs.get(key))
+    if different:
+        model.arrange_for(before)
         raise ValueError(f"{path} holds another network: {len(different)} tensors differ, such as {different[0]}")
     model.load_state_dict(tensors)

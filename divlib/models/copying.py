@@ -6,7 +6,8 @@ from types import CellType, FunctionType
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+
+from divlib.models.internals import tree_leaves
 
 Network = TypeVar("Network", bound=nn.Module)
 

@@ -5,8 +5,9 @@ from typing import final
 
 from torch import Tensor, nn
 
+from divlib.models.copying import copied
 from divlib.models.ensemble import Ensemble
-from divlib.models.members import Drawn, check_members, copied
+from divlib.models.members import Drawn, check_members
 
 
 @final
@@ -15,7 +16,7 @@ class CustomEnsemble(Ensemble):
 
     divlib runs it as it is written, and keeps its weights. It cannot tell which parameters the members share, so all
     have the same weight decay, and a regularizer on the members' weights is refused.
-    See `Ensemble` for `mean` and `std`.
+    `divlib.load` needs such a module again, as `model`. See `Ensemble` for `mean` and `std`.
     """
 
     def __init__(
@@ -31,11 +32,12 @@ class CustomEnsemble(Ensemble):
             raise ValueError(f"an ensemble of your own must be an nn.Module, not a {type(module).__name__}")
         module = copied(module)
         super().__init__(Drawn([module], pretrained=True), members, {"mean": mean, "std": std})
+        self.blueprints = [None]  # no name describes it, whatever it was made from
         self.module = module
 
     @staticmethod
-    def members_in(state: Mapping[str, Tensor]) -> int:
-        raise ValueError("the weights of an ensemble of your own do not show how many members it has")
+    def members_in(state: Mapping[str, Tensor]) -> None:
+        return None
 
     def member_logits(self, inputs: Tensor) -> Tensor:
         logits = self.module(inputs)
@@ -49,6 +51,3 @@ class CustomEnsemble(Ensemble):
 
     def member_weights(self) -> Tensor:
         raise ValueError("a regularizer on the members' weights cannot be used with an ensemble of your own")
-
-    def folded(self) -> nn.Module:
-        return self

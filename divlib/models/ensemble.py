@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from divlib.models.backbones import blueprint_of, is_ours
 from divlib.models.folding import is_plain
-from divlib.models.inference import Inference, as_logits, explaining_failure
+from divlib.models.inference import PIXELS_WORTH_FOLDING, Inference, as_logits
 from divlib.models.members import Drawn, Options, may_be_trained
 from divlib.models.normalization import is_ambiguous, take_over
 
@@ -53,6 +53,7 @@ class Ensemble(nn.Module, ABC):
         self.classes: tuple[str, ...] | None = None
         self.reading: dict[str, int] | Literal["released"] = {}
         self.batched = False  # run the members in one go, not in turn: the same result, sometimes faster on a GPU
+        self.on_streams = False  # give each member that runs in turn its own CUDA stream
 
         networks, self.pretrained = drawn
         self.structure = structure
@@ -71,8 +72,8 @@ class Ensemble(nn.Module, ABC):
 
     @staticmethod
     @abstractmethod
-    def members_in(state: Mapping[str, Tensor]) -> int:
-        """How many members a state dict of this kind of ensemble holds."""
+    def members_in(state: Mapping[str, Tensor]) -> int | None:
+        """How many members a state dict of this kind of ensemble holds, if it shows."""
 
     @abstractmethod
     def member_logits(self, inputs: Tensor) -> Tensor:
@@ -86,10 +87,16 @@ class Ensemble(nn.Module, ABC):
     def member_weights(self) -> Tensor:
         """Each member's unshared parameters as a row: (members, parameters)."""
 
-    @abstractmethod
+    def is_as_built(self) -> bool:
+        """Whether the networks are divlib's own, and nothing has hooked them or put other layers into them."""
+        return False
+
     def folded(self) -> nn.Module:
-        """What to predict with: a faster twin with the present weights if the networks are divlib's own and nothing
-        has hooked or changed them, and otherwise the ensemble itself."""
+        """What to predict with: a faster twin with the present weights if it `is_as_built`, or else itself."""
+        return self
+
+    def arrange_for(self, state: Mapping[str, Tensor]) -> None:
+        """Get ready to load `state`, if that may be laid out in more than one way."""
 
     def prepare(self, images: Tensor) -> Tensor:
         if images.ndim != 4 or not images.is_floating_point():
@@ -113,13 +120,14 @@ class Ensemble(nn.Module, ABC):
         channels = (1, 3, *(self.shape or ())[:1])
         if images.ndim == 4 and images.shape[1] not in channels and images.shape[3] in channels:
             images = images.permute(0, 3, 1, 2)
-        if images.is_floating_point() and images.numel() and not -1e-3 <= images.min() <= images.max() <= 1 + 1e-3:
+        floats = images.is_floating_point()
+        if floats and images.numel() and not -1e-3 <= images.min() <= images.max() <= 1 + 1e-3:
             raise ValueError("float images must lie in 0..1 and hold no NaN; the model normalises them itself")
-        if not (images.is_floating_point() or images.dtype == torch.uint8) or 0 in images.shape[1:]:
+        if not (floats or images.dtype == torch.uint8) or 0 in images.shape[1:]:
             raise ValueError(f"images must hold uint8 pixels or floats in 0..1, not {images.dtype} {images.shape}")
-        with explaining_failure(images):
-            logits = torch.cat(list(Inference(self).batches(images, 1 if images.is_floating_point() else 255)), dim=1)
-        return self.calibrated(self.combine(logits.double())).float().to(images.device)
+        pixels = math.prod(images.shape[:1] + images.shape[2:])
+        inference = Inference(self, fold=pixels >= PIXELS_WORTH_FOLDING)
+        return inference.probabilities(images, white=1 if floats else 255).to(images.device)
 
     @property
     def device(self) -> torch.device:

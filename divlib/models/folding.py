@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from divlib.models.internals import hooked
 from divlib.models.kernels.block import shortcut
-from divlib.models.layers import BatchNorm2d, Conv2d, GlobalPool, hooked
+from divlib.models.layers import BatchNorm2d, Conv2d, GlobalPool
 from divlib.models.normalization import Normalize
 from divlib.models.resnet import Block
 
@@ -28,7 +29,8 @@ def fold(network: nn.Module, replaced: Mapping[nn.Module, nn.Module] = {}) -> nn
     if network in replaced:
         return replaced[network]
     twin = _twin(network)
-    twin._modules.update({name: fold(layer, replaced) for name, layer in network.named_children()})
+    for name, layer in network.named_children():
+        twin.add_module(name, fold(layer, replaced))
     pairs = [pair for pair in _neighbours(network) if _fold_pair(twin, *pair)]
     return _FoldedBlock(twin) if isinstance(twin, Block) and len(pairs) == 2 else twin
 
@@ -36,7 +38,8 @@ def fold(network: nn.Module, replaced: Mapping[nn.Module, nn.Module] = {}) -> nn
 def with_weights(layer: nn.Module, weight: Tensor, bias: Tensor | None) -> nn.Module:
     """A twin of a convolution or a linear layer that has these weights."""
     twin = _twin(layer)
-    twin._parameters.update(weight=nn.Parameter(weight), bias=None if bias is None else nn.Parameter(bias))
+    twin.register_parameter("weight", nn.Parameter(weight))
+    twin.register_parameter("bias", None if bias is None else nn.Parameter(bias))
     return twin
 
 
@@ -55,7 +58,9 @@ def _neighbours(network: nn.Module) -> list[tuple[str, str]]:
     if isinstance(network, fx.GraphModule):
         calls = [node for node in network.graph.nodes if node.op == "call_module"]
         return [(first.target, second.target) for first, second in pairwise(calls) if list(first.users) == [second]]
-    return list(pairwise(network._modules)) if isinstance(network, nn.Sequential) else []
+    if isinstance(network, nn.Sequential):
+        return list(pairwise(name for name, _ in network.named_children()))
+    return []
 
 
 def _fold_pair(network: nn.Module, first: str, second: str) -> bool:

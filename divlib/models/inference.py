@@ -13,6 +13,7 @@ from divlib.models.running import run_looped
 if TYPE_CHECKING:
     from divlib.models.ensemble import Ensemble
 
+PIXELS_WORTH_FOLDING = 2**14  # on fewer, folding takes longer than it saves
 PIXELS_AT_ONCE = 2**17
 PIXELS_AT_ONCE_ON_A_GPU = 2**21
 
@@ -20,9 +21,9 @@ PIXELS_AT_ONCE_ON_A_GPU = 2**21
 class Inference:
     """An ensemble made ready to predict. Make one for each job: it does not follow later changes to the weights."""
 
-    def __init__(self, model: "Ensemble") -> None:
+    def __init__(self, model: "Ensemble", fold: bool = True) -> None:
         self.model = model
-        self.network = model.folded()
+        self.network = model.folded() if fold else model
 
     def batches(self, images: Tensor, white: int = 255) -> Iterator[Tensor]:
         """The logits (members, batch, classes), on the CPU, for one batch after another of images in 0..`white`."""
@@ -30,6 +31,13 @@ class Inference:
         pixels = PIXELS_AT_ONCE_ON_A_GPU if device.type == "cuda" else PIXELS_AT_ONCE
         for batch in images.split(max(pixels // math.prod(images.shape[2:]), 4)):
             yield self._logits(batch.to(device).float() / white)
+
+    @torch.no_grad()
+    def probabilities(self, images: Tensor, white: int = 255) -> Tensor:
+        """The ensemble's probabilities (images, classes) at its temperature, on the CPU."""
+        with explaining_failure(images):
+            logits = torch.cat(list(self.batches(images, white)), dim=1)
+        return self.model.calibrated(self.model.combine(logits.double())).float()
 
     @torch.no_grad()
     def _logits(self, images: Tensor) -> Tensor:

@@ -1,26 +1,22 @@
 """The layers of divlib's own networks. They are PyTorch's, and call the CPU kernels where those apply."""
 
 from torch import Tensor, fx, nn
-from torch.nn.modules import module as every_module
 
+from divlib.models.internals import hooked, output_is_hooked
+from divlib.models.kernels.block import residual
 from divlib.models.kernels.convolution import conv2d
 from divlib.models.kernels.normalisation import batch_norm
-from divlib.models.kernels.tensors import finished, suited
+from divlib.models.kernels.tensors import add_and_activate, suits_kernels
 
 
 class Conv2d(nn.Conv2d):
     """Can also add a `shortcut` to its output and take the ReLU, in the same pass."""
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
-        return self._conv_forward(x, self.weight, self.bias, shortcut, relu)
-
-    def _conv_forward(
-        self, x: Tensor, weight: Tensor, bias: Tensor | None, shortcut: Tensor | None = None, relu: bool = False
-    ) -> Tensor:
         if self.padding_mode != "zeros":
-            return finished(super()._conv_forward(x, weight, bias), shortcut, relu)
+            return add_and_activate(super().forward(x), shortcut, relu)
         geometry = self.stride, self.padding, self.dilation, self.groups
-        return conv2d(x, weight, bias, *geometry, shortcut=shortcut, relu=relu)
+        return conv2d(x, self.weight, self.bias, *geometry, shortcut=shortcut, relu=relu)
 
 
 class BatchNorm2d(nn.BatchNorm2d):
@@ -29,8 +25,8 @@ class BatchNorm2d(nn.BatchNorm2d):
     def forward(self, x: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
         if isinstance(x, fx.Proxy):  # stay one node, as PyTorch's layers do, or the graph would fix the mode
             return x.tracer.create_proxy("call_module", x.tracer.path_of_module(self), (x,), {})
-        if not (self.training and suited(x)):
-            return finished(super().forward(x), shortcut, relu)
+        if not (self.training and suits_kernels(x)):
+            return add_and_activate(super().forward(x), shortcut, relu)
         mean = variance = None
         momentum = self.momentum or 0.0
         if self.track_running_stats and self.num_batches_tracked is not None:
@@ -50,19 +46,15 @@ class GlobalPool(nn.Module):
         return x.permute(0, 2, 3, 1).mean((1, 2))
 
 
-def hooked(layer: nn.Module) -> bool:
-    """Whether calling the layer runs anything besides its class's `forward`."""
-    return bool(layer._forward_pre_hooks or every_module._global_forward_pre_hooks) or output_is_hooked(layer)
+def norm_and_relu(norm: nn.Module, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+    """relu(norm(x) + shortcut), in one pass where the kernels apply."""
+    if suits_kernels(x) and type(norm) is BatchNorm2d and not output_is_hooked(norm):
+        return norm(x, shortcut=shortcut, relu=True)
+    return add_and_activate(norm(x), shortcut, relu=True)
 
 
-def output_is_hooked(layer: nn.Module) -> bool:
-    """The same, but for hooks that see only the layer's input."""
-    return bool(
-        layer._forward_hooks
-        or layer._backward_hooks
-        or layer._backward_pre_hooks
-        or every_module._global_forward_hooks
-        or every_module._global_backward_hooks
-        or every_module._global_backward_pre_hooks
-        or "forward" in layer.__dict__
-    )
+def fused_block(x: Tensor, added: int, *layers: nn.Module) -> Tensor | None:
+    """A residual block's output as one operation, from its conv1, bn1, conv2 and bn2; None unless the kernels apply."""
+    if suits_kernels(x) and tuple(map(type, layers)) == (Conv2d, BatchNorm2d) * 2 and not any(map(hooked, layers)):
+        return residual(x, added, layers)
+    return None

@@ -6,11 +6,11 @@ from typing import NamedTuple, TypeAlias, TypedDict
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from torch.nn.parameter import is_lazy
 
 from divlib.models.backbones import blueprint_of, is_ours
 from divlib.models.copying import copied
+from divlib.models.internals import AnyBatchNorm, BatchOrInstanceNorm
 from divlib.models.surgery import weighted_layers_in_order
 from divlib.randomness import seeded
 
@@ -45,9 +45,11 @@ def draw_members(backbone: Backbone, count: int, options: Options) -> Drawn:
     shared = isinstance(backbone, nn.Module) or len(set(parameters)) < len(parameters)
     members = [as_member(copied(one.network) if shared else one.network).train() for one in made[:count]]
 
-    repeated = _repeated(members[0], made[1].network)
+    repeated = _same_values(members[0], made[1].network)
     trained = may_be_trained(members[0]) and (any(repeated) or not repeated)
-    pretrained = trained if (told := options.get("pretrained")) is None else told
+    pretrained = options.get("pretrained")
+    if pretrained is None:
+        pretrained = trained
     drawn_anew = not all(repeated) and not made[0].is_as_divlib_builds_it()
     if drawn_anew and (pretrained or not trained):
         return Drawn(members, pretrained)
@@ -95,20 +97,10 @@ def _drawing_from(state: Tensor) -> Iterator[None]:
         yield
 
 
-def _repeated(network: nn.Module, other: nn.Module) -> list[bool]:
+def _same_values(network: nn.Module, other: nn.Module) -> list[bool]:
     """For each parameter that looks drawn or learned, whether the other network has the same values."""
     pairs = zip(network.parameters(), other.parameters(), strict=False)
     return [torch.equal(ours, theirs.cpu()) for ours, theirs in pairs if _is_irregular(ours)]
-
-
-def _is_as_built(network: nn.Module, generator_state: Tensor) -> bool:
-    """Whether it is just what `divlib.backbone` makes from that state, with no initialisation of the user's."""
-    if not is_ours(network):
-        return False
-    with torch.random.fork_rng([]):
-        torch.set_rng_state(generator_state)
-        built = network.blueprint.build()  # type: ignore[union-attr, operator]
-    return all(_repeated(built, network))
 
 
 def as_member(network: nn.Module) -> nn.Module:
@@ -129,24 +121,26 @@ def check_members(count: int) -> None:
 
 def may_be_trained(network: nn.Module) -> bool:
     """False only if the weights show that they are fresh: learned ones are never thrown away."""
-    layers = [layer for layer in network.modules() if _witnesses(layer) or list(layer.parameters(recurse=False))]
-    norms = [layer for layer in layers if _witnesses(layer)]
-    if any(values.any() for layer in norms for values in _witnesses(layer)):
+    layers = [
+        layer for layer in network.modules() if _zero_until_trained(layer) or list(layer.parameters(recurse=False))
+    ]
+    norms = [layer for layer in layers if _zero_until_trained(layer)]
+    if any(values.any() for layer in norms for values in _zero_until_trained(layer)):
         return True
     if norms and layers.index(norms[0]) <= len(layers) / 2:  # later ones may be a new head on a trained body
         return False
-    return not all(layer in norms or _as_initialised(layer) for layer in layers)
+    return not all(layer in norms or _looks_untrained(layer) for layer in layers)
 
 
-def _witnesses(layer: nn.Module) -> list[Tensor]:
+def _zero_until_trained(layer: nn.Module) -> list[Tensor]:
     """The tensors of a norm layer that are zero until it is trained."""
-    if not isinstance(layer, _NormBase | nn.GroupNorm | nn.LayerNorm):
+    if not isinstance(layer, BatchOrInstanceNorm | nn.GroupNorm | nn.LayerNorm):
         return []
     learned = [layer.bias] if layer.bias is not None and layer.bias.requires_grad else []
     return learned + [values for name, values in layer.named_buffers() if name == "running_mean"]
 
 
-def _as_initialised(layer: nn.Module) -> bool:
+def _looks_untrained(layer: nn.Module) -> bool:
     """Its bias is still zero, or its n weights fill PyTorch's initial range, ±1/√fan-in, and none lies outside it.
     Fresh weights fall 20/n short of the edge with probability e⁻²⁰; training moves the outermost ones at once."""
     if not isinstance(layer, nn.Linear | nn.Conv2d):
@@ -157,8 +151,8 @@ def _as_initialised(layer: nn.Module) -> bool:
     return layer.weight.numel() > 20 and 1 - 20 / layer.weight.numel() - 1e-6 <= reach <= 1 + 1e-6
 
 
-def batch_norms(network: nn.Module) -> list[_BatchNorm]:
-    return [layer for layer in network.modules() if isinstance(layer, _BatchNorm)]
+def batch_norms(network: nn.Module) -> list[AnyBatchNorm]:
+    return [layer for layer in network.modules() if isinstance(layer, AnyBatchNorm)]
 
 
 def output_layer(network: nn.Module) -> str:
@@ -181,7 +175,8 @@ def _reset(network: nn.Module) -> None:
     """PyTorch's initialisation. What no layer resets, such as a position embedding, is shuffled."""
     before = {p: p.detach().clone() for p in network.parameters()}
     for layer in network.modules():
-        if callable(reset := getattr(layer, "reset_parameters", None)):
+        reset = getattr(layer, "reset_parameters", None)
+        if callable(reset):
             reset()
     _shuffle(parameter for parameter, old in before.items() if torch.equal(parameter, old))
 

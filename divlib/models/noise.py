@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,9 @@ from divlib.models.inference import evaluating
 from divlib.models.members import batch_norms
 from divlib.text import check_name
 
-NOISE_MODES = ("joint", "separate", "untracked", "frozen")
-_PLACE = re.compile(r"^(trunk|branches\.\d+|network\.0)\.")  # what an ensemble puts before its backbone's names
+NoiseMode = Literal["joint", "separate", "untracked", "frozen"]
+NOISE_MODES = get_args(NoiseMode)
+_PLACE = re.compile(r"^(trunk|branches\.\d+|network\.0|module)\.")  # what an ensemble puts before its backbone's names
 
 
 def forward_with_noise(
@@ -57,10 +58,12 @@ def forward_beside_noise(model: Ensemble, images: Tensor, noise: Tensor, until: 
     with ExitStack() as hooks:
         if until is not None:
             check_name("layer", until, dict(layers))
-            for layer in (layer for name, layer in layers if name == until):
-                hooks.enter_context(layer.register_forward_hook(leave))
-        for norm in [] if gradient else batch_norms(model):
-            hooks.enter_context(norm.register_forward_pre_hook(detach))
+            for name, layer in layers:
+                if name == until:
+                    hooks.enter_context(layer.register_forward_hook(leave))
+        if not gradient:
+            for norm in batch_norms(model):
+                hooks.enter_context(norm.register_forward_pre_hook(detach))
         return model(torch.cat([images, noise]))[:, : len(images)]
 
 

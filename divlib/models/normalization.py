@@ -66,6 +66,13 @@ def expected(network: nn.Module) -> Statistics:
     return IMAGENET if type(network).__module__.startswith("torchvision.") and _channels(network) == 3 else UNCHANGED
 
 
+def record_statistics(network: nn.Module, statistics: Statistics) -> None:
+    """Note on the network what it takes, as timm does."""
+    mean, std = statistics
+    config = getattr(network, "pretrained_cfg", None) or {}
+    network.pretrained_cfg = {**config, "mean": mean, "std": std}  # type: ignore[assignment]
+
+
 def is_ambiguous(network: nn.Module) -> bool:
     """Whether nothing says what it takes, though it has parts of torchvision's or timm's models, which people train
     both on normalised images and on plain ones."""

@@ -36,9 +36,8 @@ def computes(model: Ensemble, shape: Sequence[int], stored: Mapping[str, Tensor]
 def _precision(model: Ensemble) -> str:
     """A GPU's convolutions keep ten bits."""
     weight = next(model.parameters())
-    return (
-        "exact" if weight.is_cpu and weight.element_size() >= 4 and not torch.is_autocast_enabled("cpu") else "rounded"
-    )
+    exact = weight.is_cpu and weight.element_size() >= 4 and not torch.is_autocast_enabled("cpu")
+    return "exact" if exact else "rounded"
 
 
 @torch.no_grad()

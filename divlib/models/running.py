@@ -1,39 +1,18 @@
 """The ways to run an ensemble's members."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
-from threading import local
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
-
-class _Setting(local):
-    streams = False
-
-
-_setting = _Setting()
-
-
-@contextmanager
-def on_streams() -> Iterator[None]:
-    """A context in which `run_looped` gives each member a CUDA stream, so that small kernels overlap."""
-    before = _setting.streams
-    _setting.streams = True
-    try:
-        yield
-    finally:
-        _setting.streams = before
+from divlib.models.internals import copy_each, tree_map_only
 
 
 def run_looped(members: Sequence[Callable[..., Tensor]], *inputs: Any) -> Tensor:
-    if _setting.streams:
-        return _run_on_streams(members, inputs)
     return torch.stack([member(*inputs) for member in members])
 
 
@@ -42,8 +21,11 @@ def on_copies(member: nn.Module, *inputs: Any) -> Tensor:
     return member(*tree_map_only(Tensor, torch.clone, inputs))
 
 
-def _run_on_streams(members: Sequence[Callable[..., Tensor]], inputs: tuple[Any, ...]) -> Tensor:
-    """Autograd runs each backward kernel on the stream of its forward one, and joins the streams itself."""
+def run_on_streams(members: Sequence[Callable[..., Tensor]], *inputs: Any) -> Tensor:
+    """The same as `run_looped`, with a CUDA stream for each member, so that small kernels overlap.
+
+    Autograd runs each backward kernel on the stream of its forward one, and joins the streams itself.
+    """
     main = torch.cuda.current_stream()
     streams = [_stream(main.device, index) for index in range(len(members))]
     logits = []
@@ -78,7 +60,7 @@ def run_batched(members: Sequence[nn.Module], *inputs: Any) -> Tensor:
         for dtype in dict.fromkeys(stacked.dtype for stacked in buffers.values()):  # mixed types are copied one by one
             names = [name for name in buffers if buffers[name].dtype == dtype]
             rows = [row for name in names for row in buffers[name].detach().unbind()]
-            torch._foreach_copy_([own[name] for name in names for own in own_buffers], rows)
+            copy_each([own[name] for name in names for own in own_buffers], rows)
     return logits
 
 

@@ -18,6 +18,7 @@ from divlib.models import container, probe
 from divlib.models.backbones import LARGEST, Blueprint
 from divlib.models.branched import DeepEnsemble
 from divlib.models.copying import copied
+from divlib.models.custom import CustomEnsemble
 from divlib.models.ensemble import Ensemble, pop_all
 from divlib.models.inference import evaluating, explaining_failure
 from divlib.models.kinds import ENSEMBLES
@@ -27,6 +28,7 @@ from divlib.text import check_name
 
 FORMAT = 3
 KINDS: dict[str, Any] = {kind.cls.__name__: kind.cls for kind in ENSEMBLES.values()}
+KINDS["CustomEnsemble"] = CustomEnsemble
 Side = Annotated[int, msgspec.Meta(ge=1, le=LARGEST)]
 
 
@@ -66,12 +68,13 @@ def save(model: Ensemble, path: str | Path) -> None:
     blueprints = msgspec.to_builtins(model.blueprints)
     mean, std = model.normalize.statistics
     replaced = any(layer.replaced for layer in normalizers(model))
+    described = blueprints[0] if model.alike else blueprints
     header = {
         "format": FORMAT,
         "kind": "model",
         "ensemble": type(model).__name__,
         "arguments": {"members": model.members, "mean": mean, "std": std, **model.structure},
-        "backbone": None if None in blueprints else blueprints[0] if model.alike else blueprints,
+        "backbone": None if None in blueprints else described,
         "temperature": model.temperature,
         "classes": model.classes,
         "shape": model.shape,
@@ -104,7 +107,8 @@ def load(path: str | Path, model: nn.Module | Sequence[nn.Module] | None = None)
     """Read an ensemble, on the CPU and in eval mode, from a file or from a folder that `divlib train` wrote.
 
     If it was built on your own network, pass `model`: such a network, or such an ensemble to fill. If its members
-    differ in architecture, pass a list of them. A network that computes something else with the weights is refused.
+    differ in architecture, pass a list of them; for a `CustomEnsemble`, its module.
+    A network that computes something else with the weights is refused.
     """
     path = Path(path) / "model.safetensors" if Path(path).is_dir() else Path(path)
     tensors, header = container.read(path, Header, "model", FORMAT)
@@ -143,12 +147,12 @@ def _build(header: Header, tensors: dict[str, Tensor], network: Any) -> Ensemble
     kind = KINDS[header.ensemble]
     members = header.arguments["members"]
     described = header.backbone
-    if members != kind.members_in(tensors) or (isinstance(described, list) and len(described) != members):
+    if kind.members_in(tensors) not in (members, None) or (isinstance(described, list) and len(described) != members):
         raise ValueError(f"its header and its tensors disagree on the number of members, {members}")
-    if network is None:
-        blueprints = described if isinstance(described, list) else [described] if described else []
-        networks = [_build_within(blueprint, tensors) for blueprint in blueprints]
-        network = networks if isinstance(described, list) else networks[0]
+    if network is None and isinstance(described, list):
+        network = [_build_within(blueprint, tensors) for blueprint in described]
+    elif network is None and isinstance(described, Blueprint):
+        network = _build_within(described, tensors)
     if isinstance(network, Sequence):
         return DeepEnsemble.from_members(network, mean=header.arguments["mean"], std=header.arguments["std"])
     return kind(network, **header.arguments)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import fx, nn
 
+from divlib.models.internals import has_own_forward_hook
 from divlib.text import check_name
 
 
@@ -14,7 +15,7 @@ def split(network: nn.Module, layer: str) -> tuple[nn.Module, nn.Module]:
     The trunk returns every value that the branch needs, so a cut may pass through a residual block.
     """
     check_name("layer", layer, [name for name, _ in network.named_modules() if name])
-    if network._forward_pre_hooks or network._forward_hooks or "forward" in vars(network):
+    if has_own_forward_hook(network):
         raise ValueError(
             f"cannot split before {layer!r}: a hook on the whole network would be lost; do its work in forward()"
         )

@@ -17,7 +17,7 @@ from divlib.datasets.classes import names_of, renumbered, renumbering
 from divlib.datasets.sources import as_pair, check_labels, checked_source, collate, reading_of
 from divlib.randomness import seeded, stream
 
-SAMPLE_IMAGES = 4096
+SAMPLE_IMAGES = 4096  # a Dataset or DataLoader is recognised by a sample of up to this size
 SAMPLE_BYTES = 2**24
 
 
@@ -43,21 +43,24 @@ class Batches:
         if not len(self.source):
             raise ValueError("there are no images to train on")
         self.size = min(batch_size, len(self.source))
-        self.per_epoch = len(self.source) // (1 if isinstance(self.source, data.DataLoader) else self.size)
+        is_loader = isinstance(self.source, data.DataLoader)
+        self.per_epoch = len(self.source) if is_loader else len(self.source) // self.size
         self.classes: int | None = None
         self.fewest = 1
         self.by_class = self._by_class() if balance else None
         self.reading = reading_of(self.source)
         if isinstance(self.source, Split):
-            self.source = _resident(renumbered(self.source, self.moves), device)
+            self.source = _on_device_if_it_fits(renumbered(self.source, self.moves), device)
 
     def identity(self) -> str | int:
         """Enough to notice that a checkpoint was made on other data."""
         return fingerprint(self.source.images, self.source.labels) if isinstance(self.source, Split) else self.per_epoch
 
-    def marks(self) -> dict[str, str]:
+    def fingerprints(self) -> dict[str, str]:
         """Fingerprints of a sample of a Dataset or DataLoader: those that come out the same when it is read again."""
-        return {} if isinstance(self.source, Split) else dict(self._sample().items() & self._sample().items())
+        if isinstance(self.source, Split):
+            return {}
+        return dict(self._read_sample().items() & self._read_sample().items())
 
     def expect(self, classes: int, fewest: int) -> None:
         """A DataLoader's batch of fewer than `fewest` images is filled up from the batch before it."""
@@ -68,7 +71,7 @@ class Batches:
 
     def epoch(self, number: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
         """Batches of uint8 images and labels, on the device."""
-        batches = self._loaded if isinstance(self.source, data.DataLoader) else self._drawn
+        batches = self._from_loader if isinstance(self.source, data.DataLoader) else self._from_indices
         for batch in batches(number, start):
             if not isinstance(self.source, Split):
                 batch = renumbered(batch, self.moves)
@@ -76,7 +79,7 @@ class Batches:
                     check_labels(batch.labels, self.classes)
             yield batch.images.to(self.device, non_blocking=True), batch.labels.to(self.device, non_blocking=True)
 
-    def _sample(self) -> dict[str, str]:
+    def _read_sample(self) -> dict[str, str]:
         sample: list[tuple[Tensor, Tensor]] = []
         with _repeatable(self.source):
             for batch in self.epoch(0):
@@ -101,17 +104,18 @@ class Batches:
             labels = self.source.labels.cpu()
         else:
             with seeded(self.seed, "labels"):
-                labels = torch.tensor(
-                    [int(np.asarray(as_pair(self.source[i])[1]).item()) for i in range(len(self.source))]
-                )
-        return list(labels.argsort(stable=True).split(labels.unique(return_counts=True)[1].tolist()))
+                items = (as_pair(self.source[index]) for index in range(len(self.source)))
+                labels = torch.tensor([int(np.asarray(label).item()) for _, label in items])
+        _, counts = labels.unique(return_counts=True)
+        return list(labels.argsort(stable=True).split(counts.tolist()))
 
-    def _drawn(self, number: int, start: int) -> Iterator[Split]:
+    def _from_indices(self, number: int, start: int) -> Iterator[Split]:
         generator = stream(self.seed, "order", number)
         total = len(self.source)
-        order = (
-            _balanced(self.by_class, total, generator) if self.by_class else torch.randperm(total, generator=generator)
-        )
+        if self.by_class:
+            order = _balanced(self.by_class, total, generator)
+        else:
+            order = torch.randperm(total, generator=generator)
         if isinstance(self.source, Split):
             order = order.to(self.source.labels.device)
         for position in range(start, self.per_epoch):
@@ -123,7 +127,7 @@ class Batches:
                 items = [self.source[i] for i in index.tolist()]
             yield collate(items, self.reading)
 
-    def _loaded(self, number: int, start: int) -> Iterator[Split]:
+    def _from_loader(self, number: int, start: int) -> Iterator[Split]:
         with seeded(self.seed, "order", number):
             iterator = iter(self.source)
             previous = None
@@ -163,13 +167,14 @@ def _repeatable(source: Any) -> Iterator[None]:
         random.seed(0)
         np.random.seed(0)
         for owner in (source, getattr(source, "sampler", None)):
-            if isinstance(generator := getattr(owner, "generator", None), torch.Generator):
+            generator = getattr(owner, "generator", None)
+            if isinstance(generator, torch.Generator):
                 stack.callback(generator.set_state, generator.get_state())
                 generator.manual_seed(0)
         yield
 
 
-def _resident(split: Split, device: torch.device) -> Split:
+def _on_device_if_it_fits(split: Split, device: torch.device) -> Split:
     """Keep the images on the GPU if they take less than a third of its free memory."""
     if device.type == "cuda" and split.images.nbytes < torch.cuda.mem_get_info(device)[0] / 3:
         return Split(split.images.to(device), split.labels.to(device))

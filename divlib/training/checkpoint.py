@@ -1,9 +1,10 @@
 """The state of a run between two steps. Randomness depends only on the seed and the step, so none is stored."""
 
+import ast
 import math
 import time
 import warnings
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,10 +15,12 @@ from torch.optim import SGD, Adadelta, Adam, Optimizer
 
 from divlib.models import Ensemble, container, probe
 from divlib.models.ensemble import pop_all
+from divlib.models.normalization import Statistics
 from divlib.training.recipe import FROZEN_RECIPE, Recipe, going_on
-from divlib.training.routine import Routine
+from divlib.training.trainer import Trainer
 
 FORMAT = 2
+NORMALISATION = "the normalisation"  # the name of that fingerprint
 SECONDS_BETWEEN_SAVES = 20.0
 STATES: dict[type[Optimizer], set[str]] = {
     Adam: {"step", "exp_avg", "exp_avg_sq"},
@@ -44,30 +47,32 @@ class Position:
         return cls(0, [], [0.0] * 4, [0.0] * 2)
 
 
-@dataclass
-class Header:
-    """`marks` tell runs apart further. Only those that both runs have are compared, and older files have none."""
+class Header(msgspec.Struct):
+    """`fingerprints` tell runs apart further. Only those that both runs have are compared; older files have none."""
 
     kind: Literal["checkpoint"]
     recipe: dict[str, Any]
     position: Position
     data: str | int
     ensemble: str
-    marks: dict[str, str] = field(default_factory=dict)
+    fingerprints: dict[str, str] = msgspec.field(default_factory=dict, name="marks")
+
+    def write(self, path: Path, tensors: dict[str, Tensor]) -> None:
+        container.write(path, tensors, {"format": FORMAT, **msgspec.to_builtins(self, enc_hook=str)})
 
 
 class Checkpoint:
     """`data` identifies the training images, and `shape` is theirs."""
 
     def __init__(
-        self, path: Path, routine: Routine, recipe: Recipe, data: str | int, marks: dict[str, str], shape: torch.Size
+        self, path: Path, trainer: Trainer, data: str | int, fingerprints: dict[str, str], shape: torch.Size
     ) -> None:
         self.path = path
-        self.routine = routine
-        self.recipe = recipe
+        self.trainer = trainer
+        self.recipe = trainer.recipe
         self.data = data
-        self.marks = marks
-        self.ensemble = type(routine.model).__name__
+        self.fingerprints = fingerprints
+        self.ensemble = type(trainer.model).__name__
         self.shape = shape
         self.saved_at = time.monotonic()
 
@@ -75,16 +80,16 @@ class Checkpoint:
         return time.monotonic() - self.saved_at >= SECONDS_BETWEEN_SAVES
 
     def save(self, position: Position) -> None:
-        tensors = {f"model/{key}": value for key, value in self.routine.model.weights().items()}
-        for number, optimizer in enumerate(self.routine.optimizers):
+        tensors = {f"model/{key}": value for key, value in self.trainer.model.weights().items()}
+        for number, optimizer in enumerate(self.trainer.optimizers):
             for index, state in optimizer.state_dict()["state"].items():
                 tensors |= {f"{number}/{index}/{key}": value for key, value in state.items() if value is not None}
-        tensors |= probe.outputs_of(self.routine.model, self.shape)
-        header = Header("checkpoint", asdict(self.recipe), position, self.data, self.ensemble, self.marks)
-        container.write(self.path, tensors, {"format": FORMAT, **asdict(header)})
+        tensors |= probe.outputs_of(self.trainer.model, self.shape)
+        header = Header("checkpoint", asdict(self.recipe), position, self.data, self.ensemble, self.fingerprints)
+        header.write(self.path, tensors)
         self.saved_at = time.monotonic()
 
-    def restore(self, per_epoch: int) -> Position:
+    def restore(self) -> Position:
         """The model stays as it was unless the whole file belongs to this run."""
         if not self.path.exists():
             return Position.start()
@@ -93,13 +98,14 @@ class Checkpoint:
         weights = pop_all(tensors, "model/")
         outputs = pop_all(tensors, probe.PREFIX)
         at = header.position
-        steps = self.routine.steps
+        steps = self.trainer.steps
+        per_epoch = self.trainer.per_epoch
         epochs = math.ceil(steps / per_epoch) if at.step == steps else at.step // per_epoch
         if at.step > steps or [row.get("epoch") for row in at.curve] != [*range(1, epochs + 1)]:
             raise ValueError(f"{self.path} is damaged: its step, {at.step}, does not fit its learning curve")
         if not self._fill_optimizers(tensors):
             raise ValueError(f"{self.path} is damaged, or holds another network: its optimiser's state does not fit")
-        model = self.routine.model
+        model = self.trainer.model
         before = {key: value.to("cpu", copy=True) for key, value in model.weights().items()}
         container.fill(model, weights, self.path)
         if not probe.computes(model, self.shape, outputs):
@@ -109,7 +115,7 @@ class Checkpoint:
 
     def _fill_optimizers(self, tensors: dict[str, Tensor]) -> bool:
         """False unless each parameter has its whole state or none, and no tensor is left over."""
-        for number, optimizer in enumerate(self.routine.optimizers):
+        for number, optimizer in enumerate(self.trainer.optimizers):
             for index, parameter in enumerate(p for group in optimizer.param_groups for p in group["params"]):
                 state = pop_all(tensors, f"{number}/{index}/")
                 shapes = {key: () if key == "step" else parameter.shape for key in STATES[type(optimizer)]}
@@ -122,8 +128,9 @@ class Checkpoint:
         return not tensors
 
     def _check_same_run(self, header: Header) -> None:
-        ours = asdict(self.recipe) | {"data": self.data, "ensemble": self.ensemble} | self.marks
-        theirs = FROZEN_RECIPE | header.recipe | {"data": header.data, "ensemble": header.ensemble} | header.marks
+        ours = asdict(self.recipe) | {"data": self.data, "ensemble": self.ensemble} | self.fingerprints
+        theirs = FROZEN_RECIPE | header.recipe | {"data": header.data, "ensemble": header.ensemble}
+        theirs |= header.fingerprints
         compared = [key for key in ours if key in theirs and key not in self.recipe.unread()]
         different = [key for key in compared if ours[key] != theirs[key]]
         different += [key for key in header.recipe if key not in FROZEN_RECIPE]
@@ -137,13 +144,13 @@ def recipe_for(model: Ensemble, recipe: Recipe, path: Path | None) -> Recipe:
     if path is None or not path.exists():
         return asked
     stored = FROZEN_RECIPE | header_of(path).recipe
-    fields = going_on(recipe.said(), stored, path)
+    fields = going_on(recipe.given_fields(), stored, path)
     try:
         resumed = Recipe(**fields).for_members(model.members)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path} is damaged, or is from a later divlib ({error})") from error
     kept = [name for name in fields if getattr(resumed, name) != getattr(asked, name)]
-    kept = [name for name in kept if name not in resumed.unread() and name not in recipe.said()]
+    kept = [name for name in kept if name not in resumed.unread() and name not in recipe.given_fields()]
     if kept:
         values = ", ".join(f"{name}={fields[name]}" for name in kept)
         warnings.warn(f"{path} goes on with its own {values}: for a new run, use another path", stacklevel=3)
@@ -159,6 +166,15 @@ def data_of(path: Path) -> str | int | None:
     return header_of(path).data if path.exists() else None
 
 
+def normalisation_of(path: Path) -> Statistics | None:
+    """The mean and deviation that a run began with, if there is a checkpoint that says."""
+    text = header_of(path).fingerprints.get(NORMALISATION) if path.exists() else None
+    try:
+        return None if text is None else msgspec.convert(ast.literal_eval(text), tuple[list[float], list[float]])
+    except (ValueError, SyntaxError) as error:
+        raise ValueError(f"{path} is damaged: its normalisation is {text!r}") from error
+
+
 def lighten(full: Path, light: Path) -> None:
     """Write a checkpoint a sixth of the size: the weights in half precision, and no other tensor.
 
@@ -166,5 +182,6 @@ def lighten(full: Path, light: Path) -> None:
     """
     tensors, header = container.read(full, Header, "checkpoint", FORMAT)
     weights = {key: value for key, value in tensors.items() if key.startswith("model/")}
-    position = replace(header.position, restarts=sorted({*header.position.restarts, header.position.step}))
-    container.write(light, container.halved(weights), {"format": FORMAT, **asdict(replace(header, position=position))})
+    position = header.position
+    position.restarts = sorted({*position.restarts, position.step})
+    header.write(light, container.halved(weights))

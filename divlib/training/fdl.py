@@ -13,22 +13,22 @@ from divlib.models import FDLEnsemble
 from divlib.models.inference import evaluating
 from divlib.randomness import stream
 from divlib.regularizers import feature_difference
+from divlib.training.inputs import augmented
 from divlib.training.recipe import Recipe
-from divlib.training.routine import Routine, cross_entropy, set_rate, statistics, trainable
+from divlib.training.speed import Speed
+from divlib.training.trainer import Trainer, cross_entropy, set_rate, statistics, trainable
 
 
 @final
-class FeatureDifference(Routine):
+class FDLTrainer(Trainer):
     """Each phase has its own optimiser and a fresh forward pass. A single network has phases 0 and 1 only."""
 
     model: FDLEnsemble
 
-    def __init__(self, model: FDLEnsemble, recipe: Recipe, per_epoch: int) -> None:
-        self.model = model
-        self.recipe = recipe
-        self.per_epoch = per_epoch
+    def __init__(self, model: FDLEnsemble, recipe: Recipe, per_epoch: int, speed: Speed) -> None:
+        super().__init__(model, recipe, per_epoch, speed)
         self.pretraining = math.ceil(recipe.pretrain_epochs * per_epoch)
-        self.steps = self.pretraining + recipe.epochs * per_epoch
+        self.steps += self.pretraining
         members = trainable(model.own_parameters())
         self.task = self._sgd(members, recipe.lr, recipe.momentum)
         self.similarity = self._sgd(members, recipe.lr, recipe.similarity_momentum)
@@ -42,44 +42,47 @@ class FeatureDifference(Routine):
         decay = self.recipe.weight_decay
         return SGD(parameters, self.rate(lr), momentum, weight_decay=decay, nesterov=nesterov, fused=True)
 
-    def plan(self, step: int, images: Tensor) -> tuple[tuple[int, ...] | None, list[Tensor]]:
-        """The phase is None while pretraining, and then the pair, if any, whose losses are drawn together."""
+    def step(self, number: int, images: Tensor, labels: Tensor) -> Tensor:
         recipe = self.recipe
-        epoch = max(step - self.pretraining, 0) // self.per_epoch
+        epoch = max(number - self.pretraining, 0) // self.per_epoch
         similarity_lr = recipe.lr if recipe.similarity_lr is None else recipe.similarity_lr
-        set_rate(self.task, recipe.rate(recipe.lr, step, self.steps, epoch))
-        set_rate(self.similarity, recipe.rate(similarity_lr, step, self.steps, epoch))
-        set_rate(self.adadelta, 0.7 ** (step // self.per_epoch))
-        if step < self.pretraining:
-            return None, []
-        if epoch < recipe.similarity_delay:
-            return (), []
-        pair = torch.randperm(self.model.members, generator=stream(recipe.seed, "pair", step))[:2]
-        return tuple(sorted(pair.tolist())), []
+        set_rate(self.task, recipe.rate(recipe.lr, number, self.steps, epoch))
+        set_rate(self.similarity, recipe.rate(similarity_lr, number, self.steps, epoch))
+        set_rate(self.adadelta, 0.7 ** (number // self.per_epoch))
+        pair: tuple[int, ...] | None
+        if number < self.pretraining:
+            pair = None
+        elif epoch < recipe.similarity_delay:
+            pair = ()
+        else:
+            order = torch.randperm(self.model.members, generator=stream(recipe.seed, "pair", number))
+            pair = tuple(sorted(order[:2].tolist()))
+        return self.fast.run(self.update, pair, augmented(images, recipe, number), labels)
 
-    def update(self, pair: tuple[int, ...] | None, images: Tensor, labels: Tensor, *extra: Tensor) -> Tensor:
+    def update(self, pair: tuple[int, ...] | None, images: Tensor, labels: Tensor) -> Tensor:
+        """`pair` is None while pretraining, and then the members, if any, whose losses are drawn together."""
         model = self.model
         weight = self.recipe.fdl_weight
         adadelta = pair is None and self.recipe.pretrain_optimizer == "adadelta"
 
-        with self.autocast():  # phases 0 and 1: each member learns the task
+        with self.fast.autocast():  # phases 0 and 1: each member learns the task
             logits = model(images)
         task = cross_entropy(logits, labels)
         descend(self.adadelta if adadelta else self.task, task * model.members)
         if pair is None or model.members == 1:
             return statistics(task, task, torch.zeros_like(task), logits, labels)
 
-        needed = nullcontext if weight else torch.no_grad  # the control's gradients are zero
+        gradients = nullcontext if weight else torch.no_grad  # the control's gradients are zero
         if pair:  # phase 2: two members' losses are drawn together
-            with self.autocast(), needed():
+            with self.fast.autocast(), gradients():
                 first, second = (cross_entropy(model.logits_of(i, images), labels) for i in pair)
             descend(self.similarity, weight * (first - second).square())
 
-        with self.autocast(), needed():  # phase 3: the members' features are pushed apart
+        with self.fast.autocast(), gradients():  # phase 3: the members' features are pushed apart
             difference = feature_difference(model.features(images))
         descend(self.difference, -weight * difference)
 
-        with self.autocast(), torch.no_grad(), evaluating(model):  # phase 4: the head learns to combine them
+        with self.fast.autocast(), torch.no_grad(), evaluating(model):  # phase 4: the head learns to combine them
             fixed = model(images)
         head = cross_entropy(model.head_logits(fixed.to(task.dtype))[None], labels)
         descend(self.head, head)

@@ -55,13 +55,15 @@ def noise_like(images: Tensor, recipe: Recipe, step: int, pool: Tensor | None, m
     def filtered(above: float, up_to: float) -> Tensor:
         """With uniform noise's mean and variance. Clipping it to 0..1 would bring the other frequencies back."""
         radius = frequencies(*shape[2:])
-        if not (kept := (above < radius) & (radius <= up_to)).any():
+        kept = (above < radius) & (radius <= up_to)
+        if not kept.any():
             raise ValueError(f"images of {shape[2]}×{shape[3]} are too small for {recipe.noise_source} noise")
         return 0.5 + band_noise(shape, kept, random) / 12**0.5
 
     def drawn() -> Tensor:
         assert pool is not None
-        return pool[torch.randint(len(pool), shape[:1], generator=random, device=device).to(pool.device)].to(device)
+        index = torch.randint(len(pool), shape[:1], generator=random, device=device)
+        return pool[index.to(pool.device)].to(device)
 
     return {
         "uniform": uniform,

@@ -10,31 +10,30 @@ from typing import Any
 
 import pandas as pd
 import torch
-from torch import Tensor
-from torch.nn.modules.dropout import _DropoutNd
+from torch import Tensor, nn
 
 from divlib import metrics
 from divlib.datasets import Split, as_images, fingerprint
 from divlib.datasets.classes import names_after
 from divlib.datasets.sources import as_one_split, check_labels
-from divlib.models import BatchEnsemble, Ensemble, FDLEnsemble
+from divlib.models import BatchEnsemble, CustomEnsemble, Ensemble, FDLEnsemble
 from divlib.models.checks import Diverged, check_ensemble, check_trainable, count_classes, trains_on_one_image
 from divlib.models.copying import copied
-from divlib.models.inference import evaluating
+from divlib.models.inference import Inference, evaluating
 from divlib.randomness import seeded
 from divlib.training.batches import Batches
-from divlib.training.checkpoint import Checkpoint, Position, recipe_for
-from divlib.training.fdl import FeatureDifference
-from divlib.training.inputs import augmented
+from divlib.training.checkpoint import NORMALISATION, Checkpoint, Position, recipe_for
+from divlib.training.fdl import FDLTrainer
 from divlib.training.memory import check_memory
 from divlib.training.recipe import Recipe
-from divlib.training.routine import Routine
-from divlib.training.speed import Speed, Stepper
-from divlib.training.step import Regularized, check_feasible
+from divlib.training.speed import WARM_UP_STEPS, Speed
+from divlib.training.step import RegularizedTrainer, check_feasible
+from divlib.training.trainer import STATISTICS, Trainer
 
-STATISTICS = ("loss", "cross_entropy", "regularizer", "accuracy")
 VALIDATION = {"validation_accuracy": metrics.accuracy, "validation_nll": metrics.nll, "validation_ece": metrics.ece}
 STEPS_BETWEEN_READS = 50  # reading a loss makes the host wait for the GPU
+TIMED_STEPS = 5
+DROPOUTS = nn.Dropout | nn.Dropout1d | nn.Dropout2d | nn.Dropout3d | nn.AlphaDropout | nn.FeatureAlphaDropout
 
 
 def fit(
@@ -53,7 +52,7 @@ def fit(
     """Train an ensemble in place, leave it in eval mode on the device, and return the learning curve.
 
     Args:
-        model: any of the four ensembles.
+        model: any of the ensembles.
         train: a data set's `.train`, a pair (images, labels) of arrays, or a torch Dataset or DataLoader.
         recipe: how to train; `Recipe()` by default.
         checkpoint: a file that is written every 20 seconds, and resumed from if it exists. Its own recipe then
@@ -70,32 +69,34 @@ def fit(
     check_ensemble(model)
     path = None if checkpoint is None else Path(checkpoint)
     recipe = recipe_for(model, (recipe or Recipe()).imported(), path)
-    speed = (speed or Speed()).resolved()
+    speed = (speed or Speed()).resolved(ours=model.is_as_built() and recipe.is_builtin)
     device = torch.device(str(speed.device))
     batches = Batches(train, recipe.batch_size, recipe.seed, device, recipe.balance, model.classes)
     images, labels = next(batches.epoch(0))
-    classes = _check(model, recipe, images, speed)
-    batches.expect(classes, max(model.members * recipe.split_batch, 1 if trains_on_one_image(model, images) else 2))
+    classes = _check_model(model, recipe, images, speed)
+    batches.expect(classes, _smallest_batch(model, recipe, images))
     model.classes = names_after(train, model.classes, classes)
-    pool = _pool(recipe, noise, images, batches.source)
+    pool = _noise_pool(recipe, noise, images, batches.source)
     held_out = _held_out(model, validation)
 
-    def routine_for(model: Ensemble) -> Routine:
+    def trainer_for(model: Ensemble) -> Trainer:
         if isinstance(model, FDLEnsemble):
-            return FeatureDifference(model, recipe, batches.per_epoch)
-        return Regularized(model, recipe, batches.per_epoch, pool)
+            return FDLTrainer(model, recipe, batches.per_epoch, speed)
+        return RegularizedTrainer(model, recipe, batches.per_epoch, speed, pool)
 
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         model.train()
-        timed = speed.batched == "measure"
-        model.batched = _batching_wins(model, routine_for, speed, images, labels) if timed else bool(speed.batched)
-        routine = routine_for(model)
-        store = None
+        if speed.batched == "measure":
+            model.batched = _batching_wins(model, trainer_for, images, labels)
+        else:
+            model.batched = bool(speed.batched)
+        trainer = trainer_for(model)
         try:
+            store = None
             if path is not None:
-                marks = batches.marks() | _marks(model, pool)
-                store = Checkpoint(path, routine, recipe, batches.identity(), marks, images.shape[1:])
-            run = _Run(Stepper(routine, speed), batches, recipe, store, held_out, measure)
+                fingerprints = batches.fingerprints() | _fingerprints(model, pool)
+                store = Checkpoint(path, trainer, batches.identity(), fingerprints, images.shape[1:])
+            run = _Run(trainer, batches, store, held_out, measure)
             model.temperature = None
             model.calibration = {}
             model.shape = tuple(images.shape[1:])
@@ -107,24 +108,23 @@ def fit(
 
 
 class _Run:
+    """The loop over steps and epochs, with its learning curve and its checkpoints."""
+
     def __init__(
         self,
-        stepper: Stepper,
+        trainer: Trainer,
         batches: Batches,
-        recipe: Recipe,
         store: Checkpoint | None,
         validation: Split | None,
         measure: Callable[[int], dict[str, float]] | None,
     ) -> None:
+        self.trainer = trainer
+        self.model = trainer.model
+        self.batches = batches
+        self.store = store
         self.validation = validation
         self.measure = measure
-        self.stepper = stepper
-        self.batches = batches
-        self.recipe = recipe
-        self.store = store
-        self.model = stepper.routine.model
-        self.steps = stepper.routine.steps
-        self.at = store.restore(batches.per_epoch) if store else Position.start()
+        self.at = store.restore() if store else Position.start()
         self.totals = torch.tensor(self.at.totals, dtype=torch.float64, device=batches.device)
         self.clocks = _clocks()
 
@@ -132,38 +132,34 @@ class _Run:
         self, progress: Callable[[int, int], object] | None, on_epoch: Callable[[dict[str, float]], object] | None
     ) -> pd.DataFrame:
         at = self.at
-        per_epoch = self.batches.per_epoch
-        while at.step < self.steps:
-            epoch, start = divmod(at.step, per_epoch)
-            length = min(per_epoch, self.steps - epoch * per_epoch)
-            for images, labels in islice(self.batches.epoch(epoch, start), length - start):
-                self.totals += self._step(images, labels)
+        steps = self.trainer.steps
+        while at.step < steps:
+            epoch, start = divmod(at.step, self.batches.per_epoch)
+            first = at.step - start
+            end = min(first + self.batches.per_epoch, steps)
+            for images, labels in islice(self.batches.epoch(epoch, start), end - at.step):
+                with seeded(self.trainer.recipe.seed, "dropout", at.step, device=images.device):
+                    self.totals += self.trainer.step(at.step, images, labels)
                 at.step += 1
-                if closed := at.step == epoch * per_epoch + length:
-                    self._close_epoch(length)
-                if at.step == self.steps or (self.store and self.store.due()):
+                if at.step == end:
+                    self._close_epoch(end - first)
+                if at.step == steps or (self.store and self.store.due()):
                     self._save()
                 elif at.step % STEPS_BETWEEN_READS == 0:
-                    self._read()
+                    self._read_totals()
                 try:
-                    if closed and on_epoch:
-                        with self._aside():
+                    if at.step == end and on_epoch:
+                        with self._between_epochs():
                             on_epoch(dict(at.curve[-1]))
                     if progress:
-                        progress(at.step, self.steps)
+                        progress(at.step, steps)
                 except BaseException:
                     self._save()
                     raise
         return pd.DataFrame(at.curve)
 
-    def _step(self, images: Tensor, labels: Tensor) -> Tensor:
-        recipe = self.recipe
-        step = self.at.step
-        device = images.device
-        with seeded(recipe.seed, "dropout", step, device=device):
-            return self.stepper(step, augmented(images, recipe, step), labels)
-
-    def _read(self) -> None:
+    def _read_totals(self) -> None:
+        """Bring the totals and the clocks into the position, and notice a loss that is not finite."""
         at = self.at
         before = self.clocks
         at.totals = self.totals.tolist()
@@ -174,14 +170,14 @@ class _Run:
             raise Diverged(message, pd.DataFrame(at.curve))
 
     def _close_epoch(self, steps: int) -> None:
-        self._read()
+        self._read_totals()
         at = self.at
         means = {name: total / steps for name, total in zip(STATISTICS, at.totals, strict=True)}
         norm = torch.stack([p.detach().double().norm() for p in self.model.parameters()]).norm().item()
         cost = {"steps": steps, "seconds": at.spent[0], "cpu_seconds": at.spent[1]}
         at.curve.append({"epoch": len(at.curve) + 1, **means, "weight_norm": norm, **cost, **self._validate()})
         if self.measure:
-            with self._aside():
+            with self._between_epochs():
                 at.curve[-1] |= self.measure(len(at.curve))
         at.spent = [0.0, 0.0]
         self.totals.zero_()
@@ -189,15 +185,15 @@ class _Run:
     def _validate(self) -> dict[str, float]:
         if self.validation is None:
             return {}
-        with self._aside():
-            probs = self.model.predict_proba(self.validation.images)
+        with self._between_epochs():
+            probs = Inference(self.model).probabilities(self.validation.images)
             labels = self.validation.labels
             finite = probs.isfinite().all()
             return {name: score(probs, labels) if finite else math.nan for name, score in VALIDATION.items()}
 
     @contextmanager
-    def _aside(self) -> Iterator[None]:
-        """For work between epochs: the model is in eval mode, and the time is not counted."""
+    def _between_epochs(self) -> Iterator[None]:
+        """The model is in eval mode, and the time is not counted."""
         try:
             with evaluating(self.model):
                 yield
@@ -205,7 +201,7 @@ class _Run:
             self.clocks = _clocks()
 
     def _save(self) -> None:
-        self._read()
+        self._read_totals()
         if self.store:
             self.store.save(self.at)
 
@@ -214,7 +210,7 @@ def _clocks() -> tuple[float, float]:
     return time.perf_counter(), time.process_time()
 
 
-def _check(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int:
+def _check_model(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int:
     """Move the model to the images, refuse what cannot work, and return the number of classes."""
     check_memory(model, recipe, images, bool(speed.bf16))
     check_trainable(model, images)
@@ -225,11 +221,18 @@ def _check(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int
         raise ValueError(f"an FDLEnsemble has its own losses, so it cannot take the regularizer {recipe.regularizer}")
     if recipe.split_batch and not (isinstance(model, BatchEnsemble) and len(images) >= model.members):
         raise ValueError("split_batch needs a BatchEnsemble, and a batch with an image for each member")
+    if isinstance(model, CustomEnsemble) and recipe.uses_noise and recipe.noise_until is not None:
+        raise ValueError("noise_until cannot be used with an ensemble of your own")
     check_feasible(recipe, model.members, classes)
     return classes
 
 
-def _pool(recipe: Recipe, noise: Tensor | None, images: Tensor, train: Any) -> Tensor | None:
+def _smallest_batch(model: Ensemble, recipe: Recipe, images: Tensor) -> int:
+    fewest = 1 if trains_on_one_image(model, images) else 2
+    return max(fewest, model.members) if recipe.split_batch else fewest
+
+
+def _noise_pool(recipe: Recipe, noise: Tensor | None, images: Tensor, train: Any) -> Tensor | None:
     wanted = recipe.uses_noise and recipe.noise_source == "images"
     if wanted != (noise is not None):
         raise ValueError('noise images go with a recipe that has noise_source="images" and a regularizer such as sd')
@@ -254,25 +257,34 @@ def _held_out(model: Ensemble, validation: Any) -> Split | None:
     return split
 
 
-def _marks(model: Ensemble, pool: Tensor | None) -> dict[str, str]:
+def _fingerprints(model: Ensemble, pool: Tensor | None) -> dict[str, str]:
     """What else a checkpoint depends on, that the shapes of its tensors do not show."""
     backbones = sorted({(blueprint.name, blueprint.stride) for blueprint in model.blueprints if blueprint})
     return {
         "the backbone": str(backbones),
-        "the normalisation": str(model.normalize.statistics),
+        NORMALISATION: str(model.normalize.statistics),
         "the choice of layers": str(model.layers if isinstance(model, FDLEnsemble) else None),
-        "the dropout": str(sorted({layer.p for layer in model.modules() if isinstance(layer, _DropoutNd)})),
+        "the dropout": str(sorted({layer.p for layer in model.modules() if isinstance(layer, DROPOUTS)})),
         "the noise": "" if pool is None else fingerprint(pool),
     }
 
 
-def _batching_wins(
-    model: Ensemble, routine_for: Callable[[Ensemble], Routine], speed: Speed, images: Tensor, labels: Tensor
-) -> bool:
+def _batching_wins(model: Ensemble, trainer_for: Callable[[Ensemble], Trainer], images: Tensor, labels: Tensor) -> bool:
     seconds = {False: math.inf, True: math.inf}
     for batched in seconds:
         twin = copied(model)
         twin.batched = batched
         with suppress(RuntimeError), seeded("measure", device=images.device):  # not every layer can be batched
-            seconds[batched] = Stepper(routine_for(twin), speed).seconds_per_step(images / 255, labels)
+            trainer = trainer_for(twin)
+            _seconds(trainer, images, labels, WARM_UP_STEPS + 1)
+            seconds[batched] = _seconds(trainer, images, labels, TIMED_STEPS)
     return seconds[True] < seconds[False]
+
+
+def _seconds(trainer: Trainer, images: Tensor, labels: Tensor, repeats: int) -> float:
+    """The time to take the trainer's last step that many times."""
+    start = time.perf_counter()
+    for _ in range(repeats):
+        statistics = trainer.step(trainer.steps - 1, images, labels)
+    statistics.cpu()  # waits for the device
+    return time.perf_counter() - start

@@ -15,10 +15,14 @@ from divlib.training.recipe import Recipe
 
 def check_memory(model: Ensemble, recipe: Recipe, images: Tensor, bf16: bool) -> None:
     """The estimate is a lower bound, so nothing that would have fitted is refused."""
-    count = len(images) + (recipe.noise_batch or len(images)) * recipe.uses_noise
-    each = (
-        _kept_for_backward(model, images.shape[1:]) / (2 if bf16 else 1) / (model.members if recipe.split_batch else 1)
-    )
+    count = len(images)
+    if recipe.uses_noise:
+        count += recipe.noise_batch or len(images)
+    each: float = _kept_for_backward(model, images.shape[1:])
+    if bf16:
+        each /= 2
+    if recipe.split_batch:
+        each /= model.members
     needed = count * each + sum(p.nbytes for p in model.parameters())
     present = _capacity(images.device)
     if needed > present:

@@ -7,10 +7,10 @@ from functools import cached_property, wraps
 from typing import Any, Literal, TypeVar, get_type_hints
 
 from divlib import user_code
-from divlib.regularizers import REGULARIZERS, Regularizer
+from divlib.models.noise import NoiseMode
+from divlib.regularizers import ADP_ALPHA, ADP_BETA, ADP_ENTROPY, REGULARIZERS, Entropy, Regularizer
 from divlib.text import check_name, coerce
 
-_LONG_NAMES = {"sample_diversity": "sd", "negative_correlation": "nc", "weightcos": "weight_cos", "independent": "none"}
 _POSITIVE = ("epochs", "batch_size", "lr", "noise_batch", "members", "width", "stride", "size", "protocol")
 NoiseSource = Literal["uniform", "weak", "adversarial", "images", "low_pass", "high_pass", "grey", "training"]
 NOISE_FIELDS = ("noise_mode", "noise_source", "noise_batch", "noise_until", "noise_gradient")
@@ -100,10 +100,10 @@ class Recipe:
     lambda_chi2: float = REGULARIZERS["chi2"].weight
     lambda_weight_cos: float = REGULARIZERS["weight_cos"].weight
     lambda_own: float | None = None
-    adp_alpha: float = 0.125
-    adp_beta: float = 0.5
-    adp_entropy: Literal["all", "non_true"] = "all"
-    noise_mode: Literal["joint", "separate", "untracked", "frozen"] = "joint"
+    adp_alpha: float = ADP_ALPHA
+    adp_beta: float = ADP_BETA
+    adp_entropy: Entropy = ADP_ENTROPY
+    noise_mode: NoiseMode = "joint"
     noise_source: NoiseSource = "uniform"
     noise_batch: int | None = None
     noise_until: str | None = None
@@ -127,17 +127,18 @@ class Recipe:
         if callable(self.regularizer):
             object.__setattr__(self, "regularizer", imported(user_code.label(self.regularizer)))
         for name, kind in RECIPE_TYPES.items():
-            object.__setattr__(self, name, value := coerce(name, getattr(self, name), kind))
+            value = coerce(name, getattr(self, name), kind)
             check_range(name, value)
+            object.__setattr__(self, name, value)
         object.__setattr__(self, "regularizer", canonical(self.regularizer))
         if self.ortho_init and not self.has_loss:
             raise ValueError("ortho_init trains on the regularizer alone, so it needs a regularizer")
         if self.split_batch and self.terms:
             raise ValueError("split_batch shows members different images, so it cannot be used with a regularizer")
-        partly = self.noise_until is not None or not self.noise_gradient
+        noise_is_cut = self.noise_until is not None or not self.noise_gradient
         if self.noise_until is not None and not self.noise_gradient:
             raise ValueError("noise_until and noise_gradient=False cannot be combined")
-        if partly and self.terms and (self.regularizer, self.noise_mode) != ("noise_only", "joint"):
+        if noise_is_cut and self.terms and (self.regularizer, self.noise_mode) != ("noise_only", "joint"):
             raise ValueError("noise_until and noise_gradient need the regularizer noise_only, in the joint mode")
         if self.noise_source == "adversarial" and self.regularizer == "noise_only":
             raise ValueError("adversarial noise needs a diversity to work against: use sd, with lambda_sd=0")
@@ -156,6 +157,11 @@ class Recipe:
         return [declaration(term) for term in self.terms]
 
     @property
+    def is_builtin(self) -> bool:
+        """Whether no term is the user's own."""
+        return all(term in REGULARIZERS for term in self.terms)
+
+    @property
     def has_loss(self) -> bool:
         """Whether any term is more than a batch of noise."""
         return any(term not in REGULARIZERS or REGULARIZERS[term].function for term in self.terms)
@@ -169,7 +175,7 @@ class Recipe:
     def uses_noise(self) -> bool:
         return any(term.on == "noise" for term in self.declarations)
 
-    def said(self) -> dict[str, Any]:
+    def given_fields(self) -> dict[str, Any]:
         """The fields that were given, and not as None."""
         return {name: getattr(self, name) for name in vars(self)["_given"] if getattr(self, name) is not None}
 
@@ -194,9 +200,9 @@ class Recipe:
 
     def imported(self) -> "Recipe":
         """The recipe with the user's own terms imported, and labelled by their source."""
-        if not any(map(user_code.is_own, self.terms)):
+        if self.is_builtin:
             return self
-        fields = self.said()
+        fields = self.given_fields()
         fields["regularizer"] = imported(self.regularizer)
         return Recipe(**fields)
 
@@ -207,9 +213,12 @@ class Recipe:
         if self.schedule == "exponential":
             return 2e-5 if epoch > 220 else 1e-5 + peak * math.exp(-0.03 * epoch)
         top = max(0.3 * steps - 1, 0)
-        low, distance = (
-            (peak / 25, 1 - step / top) if step < top else (peak / 25e4, (step - top) / max(steps - 1 - top, 1))
-        )
+        if step < top:
+            low = peak / 25
+            distance = 1 - step / top
+        else:
+            low = peak / 25e4
+            distance = (step - top) / max(steps - 1 - top, 1)
         return low + (peak - low) * (1 + math.cos(math.pi * distance)) / 2
 
 
@@ -217,11 +226,10 @@ RECIPE_TYPES = get_type_hints(Recipe)
 
 
 def canonical(regularizer: str) -> str:
-    """One spelling for each combination: short names in a fixed order, then the user's own."""
+    """One spelling for each combination: divlib's terms in a fixed order, then the user's own."""
     given = [name.strip() for name in regularizer.split("+")]
     own = sorted(set(filter(user_code.is_own, given)))
     names = [name.lower().replace("-", "_") for name in given if name not in own]
-    names = [_LONG_NAMES.get(name, name) for name in names]
     for name in names:
         check_name("regularizer", name, ("none", *REGULARIZERS, "MODULE:FUNCTION"))
     text = "+".join([*(term for term in REGULARIZERS if term in names), *own]) or "none"
@@ -244,7 +252,8 @@ def _terms(regularizer: str) -> list[str]:
 def declaration(term: str) -> Regularizer:
     if term in REGULARIZERS:
         return REGULARIZERS[term]
-    if not isinstance(declared := getattr(user_code.function(term), "regularizer", None), Regularizer):
+    declared = getattr(user_code.function(term), "regularizer", None)
+    if not isinstance(declared, Regularizer):
         raise ValueError(f"{user_code.unhashed(term)} is not marked as a regularizer: use @divlib.regularizers.define")
     return declared
 
@@ -258,7 +267,8 @@ def going_on(said: dict[str, Any], stored: dict[str, Any], place: object) -> dic
     if any(stored.get(name, value) != value for name, value in said.items()):
         return said
     for name in sorted({"backbone", "regularizer"} - said.keys()):
-        if terms := [user_code.unhashed(term) for term in str(stored.get(name)).split("+") if user_code.is_own(term)]:
+        terms = [user_code.unhashed(term) for term in str(stored.get(name)).split("+") if user_code.is_own(term)]
+        if terms:
             raise ValueError(f"{place} was begun with your own {name}, {terms[0]}, which runs only if you name it")
     return stored | said
 

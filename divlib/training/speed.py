@@ -4,11 +4,10 @@ import ctypes
 import os
 import platform
 import sys
-import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -16,10 +15,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from divlib.models.running import on_streams
+from divlib.models import Ensemble
 from divlib.text import check_name
 from divlib.training.graphs import capture, on_capture_stream
-from divlib.training.routine import Routine
 
 WARM_UP_STEPS = 3
 
@@ -29,6 +27,7 @@ class Speed:
     """Where and how to compute. A field left at None is chosen for the device.
 
     The environment can choose instead, with 0 or 1 in DIVLIB_BF16, DIVLIB_GRAPH, DIVLIB_BATCHED or DIVLIB_STREAMS.
+    A network or a regularizer of your own is captured or batched only if you ask for it, in either way.
 
     Attributes:
         device: CUDA if there is one, otherwise the CPU.
@@ -46,29 +45,32 @@ class Speed:
     streams: bool | None = None
     compile: bool = False
 
-    def resolved(self) -> "Speed":
+    def resolved(self, ours: bool = True) -> "Speed":
+        """With every field chosen. `ours` says whether the networks and the regularizers are all divlib's own."""
         device = pick_device(self.device)
         cuda = device.type == "cuda"
         usual = {
             "bf16": cuda and torch.cuda.get_device_capability(device)[0] >= 8,
-            "graph": cuda,
-            "batched": "measure" if cuda else False,
+            "graph": cuda and ours,
+            "batched": "measure" if cuda and ours else False,
             "streams": False,
         }
-        chosen = {name: _switch(name, value) for name, value in usual.items() if getattr(self, name) is None}
+        chosen = {name: _from_environment(name, value) for name, value in usual.items() if getattr(self, name) is None}
         return replace(self, device=str(device), **chosen)
 
 
-def _switch(path: str, usual: Any) -> Any:
+def _from_environment(path: str, usual: Any) -> Any:
     variable = f"DIVLIB_{path.upper()}"
-    if not (value := os.environ.get(variable)):
+    value = os.environ.get(variable)
+    if not value:
         return usual
     check_name(f"value of {variable}", value, ("0", "1"))
     return value == "1"
 
 
 def pick_device(name: str | None = None) -> torch.device:
-    kind, _, index = (name or ("cuda" if torch.cuda.is_available() else "cpu")).partition(":")
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = name.partition(":")
     if kind not in ("cpu", "cuda") or not (index or "0").isdigit():
         raise ValueError(f"the device must be cpu, cuda or cuda:N, not {name!r}")
     if kind == "cpu":
@@ -115,54 +117,59 @@ class NotCaptured(UserWarning):
     """A step could not be captured as a CUDA graph."""
 
 
-class Stepper:
-    """Takes a routine's steps as fast as `speed` allows. If compiling or capturing fails, it warns and goes on."""
+class FastPaths:
+    """Runs a model's updates as fast as `speed` allows. If compiling or capturing fails, it warns and goes on."""
 
-    def __init__(self, routine: Routine, speed: Speed) -> None:
-        self.routine = routine
-        self.graph = bool(speed.graph)
-        self.streams = bool(speed.streams)
-        routine.bf16 = bool(speed.bf16)
-        routine.compiled = speed.compile
-        self.seen: Counter[Hashable] = Counter()
+    def __init__(self, model: Ensemble, speed: Speed) -> None:
+        self.model = model
+        self.speed = speed
+        self.calls: Counter[Hashable] = Counter()
         self.replays: dict[Hashable, Callable[..., Tensor]] = {}
+        self.compilations: dict[Callable[..., Any], Callable[..., Any]] = {}
 
-    def __call__(self, step: int, images: Tensor, labels: Tensor) -> Tensor:
-        phase, extra = self.routine.plan(step, images)
-        inputs = (images, labels, *extra)
-        key = (phase, images.shape)
-        self.seen[key] += 1
-        if self.graph and key not in self.replays and self.seen[key] > WARM_UP_STEPS:
+    def autocast(self) -> torch.autocast:
+        enabled = bool(self.speed.bf16)
+        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if not self.speed.compile:
+            return function
+        if function not in self.compilations:
+            self.compilations[function] = torch.compile(function, dynamic=False)
+        return self.compilations[function]
+
+    def run(self, update: Callable[..., Tensor], phase: Hashable, *inputs: Tensor) -> Tensor:
+        """`update(phase, *inputs)`. Each phase and size of batch has its own graph."""
+        key = phase, inputs[0].shape
+        plain = partial(self._on_streams, update, phase)
+        self.calls[key] += 1
+        if self.speed.graph and key not in self.replays and self.calls[key] > WARM_UP_STEPS:
             try:
-                self.replays[key] = capture(partial(self._update, phase), inputs)
+                self.replays[key] = capture(plain, inputs)
             except Exception as error:  # capture fails in many ways, and has changed no weight when it does
                 _warn("capture the step as a CUDA graph", error, NotCaptured)
-                self.graph = False
+                self.speed = replace(self.speed, graph=False)
         if key in self.replays:
             return self.replays[key](*inputs)
         try:
-            return self._update(phase, *inputs)
+            return plain(*inputs)
         except Exception as error:
-            if not self.routine.compiled:
+            if not self.speed.compile:
                 raise
             _warn("compile the loss", error)
-            self.routine.compiled = False
-            return self._update(phase, *inputs)
+            self.speed = replace(self.speed, compile=False)
+            return plain(*inputs)
 
-    def _update(self, phase: Hashable, *inputs: Tensor) -> Tensor:
-        if self.graph and inputs[0].is_cuda:  # steps warm up on the very streams that they will be captured on
-            with on_capture_stream(), on_streams() if self.streams and not self.routine.compiled else nullcontext():
-                return self.routine.update(phase, *inputs)
-        return self.routine.update(phase, *inputs)
-
-    def seconds_per_step(self, images: Tensor, labels: Tensor, repeats: int = 5) -> float:
-        """Times the last step of the routine. It trains the model, so give it a copy."""
-        for count in (WARM_UP_STEPS + 1, repeats):
-            start = time.perf_counter()
-            for _ in range(count):
-                statistics = self(self.routine.steps - 1, images, labels)
-            statistics.cpu()
-        return (time.perf_counter() - start) / repeats
+    def _on_streams(self, update: Callable[..., Tensor], phase: Hashable, *inputs: Tensor) -> Tensor:
+        """Steps warm up on the very streams that they will be captured on."""
+        if not (self.speed.graph and inputs[0].is_cuda):
+            return update(phase, *inputs)
+        self.model.on_streams = bool(self.speed.streams) and not self.speed.compile
+        try:
+            with on_capture_stream():
+                return update(phase, *inputs)
+        finally:
+            self.model.on_streams = False
 
 
 def _warn(action: str, error: Exception, kind: type[Warning] = UserWarning) -> None:

@@ -2,8 +2,11 @@
 
 import copy
 from functools import partial
+from pathlib import Path
+from unittest.mock import Mock
 
 import hand_written
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -21,6 +24,7 @@ KINDS = {"deep": DeepEnsemble, "tree": partial(TreeNet, split="body"), "batch": 
 UNSPLITTABLE = {"RemembersAGrid", "RefersToItself", "hook_on_the_network", "around_divlibs"}
 COLOUR = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 LABELS = torch.arange(4)
+STORED = Path(__file__).parents[1] / "stored/format-2"
 
 
 @pytest.fixture(autouse=True)
@@ -98,6 +102,26 @@ def test_a_batch_ensemble_with_vectors_of_one_is_the_network(name, data):
     torch.testing.assert_close(batch.predict_proba(images), deep.predict_proba(images))
 
 
+def test_a_stored_batch_ensemble_with_a_bare_layer_at_a_second_name_computes_as_it_did(digits, tmp_path):
+    stored = STORED / "second-name.safetensors"
+    images = digits.test.images[:4]
+    model = divlib.load(stored, hand_written.NamesALayerTwice(2))
+    found = model.predict_proba(images)
+    assert found.numpy() == pytest.approx(np.loadtxt(stored.with_suffix(".txt")), abs=1e-5)
+    divlib.save(model, tmp_path / "again")
+    assert torch.equal(divlib.load(tmp_path / "again", hand_written.NamesALayerTwice(2)).predict_proba(images), found)
+
+
+def test_predicting_folds_only_for_enough_images(monkeypatch):
+    model = TreeNet(divlib.backbone("resnet8", 4, width=4), 2)
+    monkeypatch.setattr(model, "folded", Mock(wraps=model.folded))
+    one = model.predict_proba(COLOUR[:1])
+    assert model.folded.call_count == 0 and model.training
+    many = model.predict_proba(COLOUR.repeat(4, 1, 1, 1))
+    assert model.folded.call_count == 1
+    torch.testing.assert_close(one, many[:1])
+
+
 def test_a_batch_ensemble_of_ones_own_network_exports_for_any_batch_size(data):
     model, images = BatchEnsemble(hand_written.CallsALayerTwice(2), 3).eval(), data[0] / 255
     program = torch.export.export(model, (images[:2],), dynamic_shapes=[{0: torch.export.Dim("batch")}])
@@ -133,7 +157,8 @@ def test_a_batch_ensemble_of_swins_trains(block):
     ],
     ids=["weights", "statistics", "hook on the ensemble", "hooks on layers", "other layers"],
 )
-def test_prediction_follows_every_change_to_divlibs_own_network(kind, change):
+def test_prediction_follows_every_change_to_divlibs_own_network(kind, change, monkeypatch):
+    monkeypatch.setattr("divlib.models.ensemble.PIXELS_WORTH_FOLDING", 0)
     model = kind(divlib.backbone("resnet8", 4, width=4), 2)
     before = model.predict_proba(COLOUR)
     change(model)

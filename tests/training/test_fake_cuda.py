@@ -12,9 +12,9 @@ import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet
 from divlib.models.noise import NOISE_MODES
 from divlib.regularizers import REGULARIZERS
-from divlib.training.fdl import FeatureDifference
-from divlib.training.speed import WARM_UP_STEPS, Stepper
-from divlib.training.step import Regularized
+from divlib.training.fdl import FDLTrainer
+from divlib.training.speed import WARM_UP_STEPS
+from divlib.training.step import RegularizedTrainer
 
 pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this PyTorch was built without CUDA")
 
@@ -58,9 +58,11 @@ def stepper_for(monkeypatch):
     def make(kind, recipe, batched=False, backbone="resnet8", norm="batch", **speed):
         model, mode = kind(divlib.backbone(backbone, 10, shape=(1, 8, 8), width=4, norm=norm), 2), FakeTensorMode()
         model.batched = batched
-        routine = FeatureDifference(model, recipe, 1) if kind is FDLEnsemble else Regularized(model, recipe, 1, None)
+        if kind is FDLEnsemble:
+            trainer = FDLTrainer(model, recipe, 1, Speed(**speed))
+        else:
+            trainer = RegularizedTrainer(model, recipe, 1, Speed(**speed), None)
         phase = (0, 1) if kind is FDLEnsemble else "both"
-        routine.plan = lambda step, images: (phase, [images] if recipe.uses_noise else [])
         with mode:
             fakes = {}
             for layer in model.modules():
@@ -70,15 +72,15 @@ def stepper_for(monkeypatch):
                             fake = torch.empty_strided(real.shape, real.stride(), dtype=real.dtype, device="cuda")
                             state[name] = fakes[real] = fake.requires_grad_(real.requires_grad)
             images, labels = torch.zeros(4, 1, 8, 8, device="cuda"), torch.zeros(4, dtype=torch.int64, device="cuda")
-        for optimizer in routine.optimizers:
+        for optimizer in trainer.optimizers:
             optimizer.step = lambda: None  # the fused kernels are torch's own, and ask the driver whether it captures
             for group in optimizer.param_groups:
                 group["params"] = [fakes[parameter] for parameter in group["params"]]
-        stepper = Stepper(routine, Speed(**speed))
+        noise = [images] if recipe.uses_noise else []
 
         def step():
             with mode:
-                assert stepper(0, images, labels).is_cuda
+                assert trainer.fast.run(trainer.update, phase, images, labels, *noise).is_cuda
             return model
 
         return step

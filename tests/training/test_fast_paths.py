@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 
+import hand_written
 import pytest
 import torch
 
@@ -11,8 +12,8 @@ from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, Tree
 from divlib.models.noise import NOISE_MODES
 from divlib.models.running import run_batched, run_looped
 from divlib.training import memory
-from divlib.training.fdl import FeatureDifference
-from divlib.training.step import Regularized, objective
+from divlib.training.fdl import FDLTrainer
+from divlib.training.step import RegularizedTrainer, objective
 
 PLAIN = Speed(device="cpu")
 RECIPE = Recipe(epochs=2, batch_size=32, regularizer="sd+adp")
@@ -93,17 +94,58 @@ def test_a_step_never_reads_a_tensor_on_the_host(kind, batched):
     model = kind(small(), 2)
     model.batched = batched
     fdl = kind is FDLEnsemble
-    routine = (
-        FeatureDifference(model, Recipe(), 1)
-        if fdl
-        else Regularized(model, replace(EVERYTHING, noise_source="adversarial"), 1, None)
-    )
-    for optimizer in routine.optimizers:
+    if fdl:
+        trainer = FDLTrainer(model, Recipe(), 1, PLAIN)
+    else:
+        trainer = RegularizedTrainer(model, replace(EVERYTHING, noise_source="adversarial"), 1, PLAIN, None)
+    for optimizer in trainer.optimizers:
         optimizer.step = lambda: None  # the fused kernels are torch's own, and have no meta form
     model.to("meta")
     images, labels = torch.zeros(4, 1, 8, 8, device="meta"), torch.zeros(4, dtype=torch.int64, device="meta")
-    routine.autocast = lambda: torch.autocast("cpu", enabled=False)
-    assert routine.update((0, 1) if fdl else "both", images, labels, images).is_meta
+    trainer.fast.autocast = lambda: torch.autocast("cpu", enabled=False)
+    arguments = ((0, 1), images, labels) if fdl else ("both", images, labels, images)
+    assert trainer.update(*arguments).is_meta
+
+
+def test_a_gpu_captures_and_measures_the_users_code_only_when_asked(monkeypatch):
+    monkeypatch.setattr("divlib.training.speed.pick_device", lambda name: torch.device("cuda", 0))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    asked = Speed(device="cuda:0", bf16=True, graph=True, batched="measure", streams=False)
+    assert Speed().resolved(ours=True) == asked.resolved(ours=False) == asked
+    assert Speed().resolved(ours=False) == replace(asked, graph=False, batched=False)
+    monkeypatch.setenv("DIVLIB_GRAPH", "1")
+    assert Speed().resolved(ours=False).graph
+
+
+@divlib.regularizers.define(on="images")
+def spread(logits):
+    return logits.var(0).mean()
+
+
+def with_a_hook():
+    model = TreeNet(small(), 2)
+    model.branches[1].linear.register_forward_hook(lambda *_: None)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "regularizer", "expected"),
+    [
+        (lambda: TreeNet(small(), 2), "sd+adp", True),
+        (lambda: BatchEnsemble(small(), 2), "none", True),
+        (lambda: FDLEnsemble(small(), 2), "none", True),
+        (lambda: TreeNet(small(), 2), spread, False),
+        (lambda: DeepEnsemble(hand_written.Plain(10), 2), "none", False),
+        (lambda: divlib.CustomEnsemble(hand_written.Heads(10, 2), 2), "none", False),
+        (with_a_hook, "none", False),
+    ],
+)
+def test_fit_knows_whether_everything_is_divlibs_own(make, regularizer, expected, digits, monkeypatch):
+    told = []
+    resolved = Speed.resolved
+    monkeypatch.setattr(Speed, "resolved", lambda speed, ours: told.append(ours) or resolved(speed, ours))
+    fit(make(), digits.train[:8], Recipe(epochs=1, regularizer=regularizer), speed=PLAIN)
+    assert told == [expected]
 
 
 def test_a_failed_capture_warns_and_runs_plainly(digits):

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from divlib.models.kernels import compiler
 from divlib.models.kernels.convolution import Convolution, fits
 from divlib.models.kernels.normalisation import Norm, Settings, plain_norm
-from divlib.models.kernels.tensors import channels_last, needs_plain_gradients, plain_gradients, suited
+from divlib.models.kernels.tensors import channels_last, needs_plain_gradients, plain_gradients, suits_kernels
 
 
 def shortcut(x: Tensor, added: int) -> Tensor:
@@ -29,15 +29,17 @@ def residual(x: Tensor, added: int, layers: Sequence[Any]) -> Tensor | None:
         return None
     inputs = x.shape[1]
     outputs = x.shape[1] + added
-    if not (
-        _plain_convolution(conv1, x, (outputs, inputs), 2 if added else 1)
-        and _plain_convolution(conv2, x, (outputs, outputs), 1)
-        and all(settings := [_settings(norm, outputs) for norm in (bn1, bn2)])
-        and (kernels := compiler.library_for(inputs, outputs))
-    ):
+    if not _plain_convolution(conv1, x, (outputs, inputs), 2 if added else 1):
         return None
-    for norm in (norm for norm in (bn1, bn2) if norm.track_running_stats):
-        norm.num_batches_tracked.add_(1)
+    if not _plain_convolution(conv2, x, (outputs, outputs), 1):
+        return None
+    settings = [_settings(bn1, outputs), _settings(bn2, outputs)]
+    kernels = compiler.library_for(inputs, outputs) if all(settings) else None
+    if kernels is None:
+        return None
+    for norm in (bn1, bn2):
+        if norm.track_running_stats:
+            norm.num_batches_tracked.add_(1)
     weights = conv1.weight, bn1.weight, bn1.bias, conv2.weight, bn2.weight, bn2.bias
     return _Block.apply(x, *weights, added, settings, kernels)
 
@@ -46,7 +48,7 @@ def _plain_convolution(layer: nn.Conv2d, x: Tensor, channels: tuple[int, int], s
     return (
         layer.bias is None
         and (len(layer.weight), layer.stride, layer.padding_mode) == (channels[0], (stride, stride), "zeros")
-        and suited(x, layer.weight)
+        and suits_kernels(x, layer.weight)
         and fits(layer.weight, channels[1], stride, layer.padding, layer.dilation, layer.groups)
     )
 

@@ -10,7 +10,13 @@ from torch import Tensor
 
 from divlib.models.kernels import compiler
 from divlib.models.kernels.normalisation import Norm
-from divlib.models.kernels.tensors import channels_last, finished, needs_plain_gradients, plain_gradients, suited
+from divlib.models.kernels.tensors import (
+    add_and_activate,
+    channels_last,
+    needs_plain_gradients,
+    plain_gradients,
+    suits_kernels,
+)
 
 WIDEST = 128  # beyond this, the filters outgrow the cache and PyTorch's kernel is often the faster
 
@@ -28,12 +34,13 @@ def conv2d(
     relu: bool = False,
 ) -> Tensor:
     """Stands in for `torch.conv2d`, and leaves to it whatever the kernel cannot do."""
-    if (
-        suited(input, weight, bias, shortcut)
+    supported = (
+        suits_kernels(input, weight, bias, shortcut)
         and fits(weight, input.shape[1], stride, padding, dilation, groups)
         and (bias is None or bias.shape == weight.shape[:1])
-        and (kernels := compiler.library_for(*weight.shape[:2]))
-    ):
+    )
+    kernels = compiler.library_for(*weight.shape[:2]) if supported else None
+    if kernels:
         layer = Convolution(kernels, input, weight, _square(stride))
         bias = None if bias is None else bias.contiguous()
         if not torch.is_grad_enabled() and (shortcut is None or shortcut.shape == layer.size):
@@ -41,7 +48,7 @@ def conv2d(
         y = _Convolution.apply(input, weight, bias, layer.stride, kernels)
     else:
         y = torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
-    return finished(y, shortcut, relu)
+    return add_and_activate(y, shortcut, relu)
 
 
 def fits(weight: Tensor, inputs: int, stride: Any, padding: Any, dilation: Any, groups: int) -> bool:

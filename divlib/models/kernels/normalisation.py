@@ -9,7 +9,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from divlib.models.kernels import compiler
-from divlib.models.kernels.tensors import channels_last, finished, needs_plain_gradients, plain_gradients, suited
+from divlib.models.kernels.tensors import (
+    add_and_activate,
+    channels_last,
+    needs_plain_gradients,
+    plain_gradients,
+    suits_kernels,
+)
 
 _ARRAYS = "x shortcut dy dshortcut y weight bias running_mean running_var statistics gradients sums"
 
@@ -65,18 +71,18 @@ def batch_norm(
 ) -> Tensor:
     """Stands in for `F.batch_norm`, and leaves to it whatever the kernel cannot do."""
     settings = Settings(running_mean, running_var, momentum, eps)
-    if (
+    supported = (
         training
-        and suited(input, shortcut)
+        and suits_kernels(input, shortcut)
         and settings.fit(input.shape[1], weight, bias)
         and (shortcut is None or shortcut.shape == input.shape)
         and input.numel() > input.shape[1]
-        and (kernels := compiler.library_for(input.shape[1]))
-    ):
-        return _Normalisation.apply(input, weight, bias, shortcut, relu, settings, kernels)
-    return finished(
-        F.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps), shortcut, relu
     )
+    kernels = compiler.library_for(input.shape[1]) if supported else None
+    if kernels:
+        return _Normalisation.apply(input, weight, bias, shortcut, relu, settings, kernels)
+    y = F.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+    return add_and_activate(y, shortcut, relu)
 
 
 def plain_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:

@@ -9,12 +9,19 @@ from torch import Tensor
 
 from divlib import metrics
 from divlib.evaluation.pool import Pool
-from divlib.metrics._inputs import safe_log
-from divlib.metrics.calibration import binned, binned_error, image_brier
-from divlib.metrics.diversity import image_disagreement, image_entropy, image_jsd
+from divlib.metrics.calibration import (
+    ECE_BINS,
+    FOLDS,
+    RELIABILITY_BINS,
+    binned,
+    binned_error,
+    image_brier,
+    image_correct,
+    image_nll,
+)
+from divlib.metrics.diversity import image_disagreement, image_entropy, image_jsd, image_oracle_nll
 
 HISTOGRAM_BINS = 100
-FOLDS = 5
 PerImage: TypeAlias = dict[str, Tensor]
 
 
@@ -25,16 +32,12 @@ def per_image(member_probs: Tensor, probs: Tensor, labels: Tensor | None = None)
     known["mutual_information"] = jsd / math.log(probs.shape[-1])
     if labels is None:
         return known
-    return (
-        known
-        | _graded(probs, labels)
-        | {
-            "labels": labels,
-            "disagreement": image_disagreement(member_probs),
-            "oracle_nll": -safe_log(member_probs[:, torch.arange(len(labels)), labels].amax(0)),
-            "member_correct": (member_probs.argmax(-1) == labels).T,
-        }
-    )
+    of_members = {
+        "disagreement": image_disagreement(member_probs),
+        "oracle_nll": image_oracle_nll(member_probs, labels),
+        "member_correct": image_correct(member_probs, labels).T,
+    }
+    return known | {"labels": labels} | _graded(probs, labels) | of_members
 
 
 def join(parts: Iterable[PerImage]) -> PerImage:
@@ -42,21 +45,23 @@ def join(parts: Iterable[PerImage]) -> PerImage:
     return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
 
 
-def brief(images: PerImage) -> dict[str, Any]:
-    accuracy, nll = (images[key].mean().item() for key in ("correct", "nll"))
+def corruption_row(images: PerImage) -> dict[str, Any]:
+    accuracy = images["correct"].mean().item()
+    nll = images["nll"].mean().item()
     return {"count": len(images["labels"]), "accuracy": accuracy, "nll": nll}
 
 
-def summary(images: PerImage, pool: Pool, clean_temperature: float | None) -> dict[str, Any]:
+def severity_row(images: PerImage, pool: Pool, clean_temperature: float | None) -> dict[str, Any]:
     """Without a `clean_temperature`, the images are the clean ones, and cross-validation stands in for it."""
     labels = images["labels"]
     fold = torch.arange(len(labels)) % FOLDS
     fitted = torch.tensor([pool.temperature(labels, fold != held) for held in fold.unique()], dtype=torch.float64)
-    scaled = _at(fitted[fold], pool, labels)
-    by_clean = _at(fitted.new_full(fold.shape, clean_temperature), pool, labels) if clean_temperature else scaled
-    row = brief(images)
+    scaled = _graded_at(fitted[fold], pool, labels)
+    by_clean = _graded_at(fitted.new_full(fold.shape, clean_temperature), pool, labels) if clean_temperature else scaled
+    row = corruption_row(images)
     for suffix, graded in {"": images, "_scaled": scaled, "_clean_t": by_clean}.items():
-        fine, coarse = (binned(graded["confidence"], graded["correct"], bins) for bins in (100, 15))
+        fine = binned(graded["confidence"], graded["correct"], ECE_BINS)
+        coarse = binned(graded["confidence"], graded["correct"], RELIABILITY_BINS)
         row |= {f"{key}{suffix}": graded[key].mean().item() for key in ("nll", "brier")}
         row[f"ece{suffix}"] = binned_error(*fine)
         row[f"ece15{suffix}"] = binned_error(*coarse)
@@ -65,27 +70,26 @@ def summary(images: PerImage, pool: Pool, clean_temperature: float | None) -> di
     return row | {
         "temperature": pool.temperature(labels, torch.ones_like(fold, dtype=torch.bool)),
         **{key: images[key].mean().item() for key in ("entropy", "jsd", "oracle_nll", "disagreement")},
-        "member_accuracy": images["member_correct"].double().mean(0).tolist(),
+        "member_accuracy": images["member_correct"].mean(0).tolist(),
     }
 
 
 def _graded(probs: Tensor, labels: Tensor) -> PerImage:
-    confidence, predicted = probs.max(-1)
     return {
-        "confidence": confidence,
-        "correct": (predicted == labels).double(),
-        "nll": -safe_log(probs.gather(1, labels[:, None])[:, 0]),
+        "confidence": probs.amax(-1),
+        "correct": image_correct(probs, labels),
+        "nll": image_nll(probs, labels),
         "brier": image_brier(probs, labels),
     }
 
 
-def _at(temperatures: Tensor, pool: Pool, labels: Tensor) -> PerImage:
+def _graded_at(temperatures: Tensor, pool: Pool, labels: Tensor) -> PerImage:
     """Each image, graded at its own temperature."""
     blocks = pool.blocks(temperatures[:, None], labels)
     return join(_graded((log_probs / temperature).softmax(-1), truth) for log_probs, temperature, truth in blocks)
 
 
-def detection(inside: PerImage, outside: PerImage) -> list[dict[str, Any]]:
+def ood_rows(inside: PerImage, outside: PerImage) -> list[dict[str, Any]]:
     """A row for each score. The histograms have equal bins on 0..1; the entropy and the mutual information are
     divided by log(classes), and are low on familiar images."""
     rows = []

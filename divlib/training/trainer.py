@@ -1,8 +1,8 @@
-"""A routine is what one training step does. The loop is the same for all of them."""
+"""What the loop asks of a way to train, and the pieces that the two ways share."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -11,27 +11,26 @@ from torch.nn import functional as F
 from torch.optim import Optimizer
 
 from divlib.models import Ensemble
+from divlib.training.recipe import Recipe
+from divlib.training.speed import FastPaths, Speed
+
+STATISTICS = ("loss", "cross_entropy", "regularizer", "accuracy")
 
 
-class Routine(ABC):
-    """A step has two halves, so that the second can be replayed as a CUDA graph."""
+class Trainer(ABC):
+    """Holds a model's optimisers, and takes its `steps` one at a time."""
 
-    model: Ensemble
-    steps: int
-    optimizers: list[Optimizer]
-    bf16: bool = False
-    compiled: bool = False
+    def __init__(self, model: Ensemble, recipe: Recipe, per_epoch: int, speed: Speed) -> None:
+        self.model = model
+        self.recipe = recipe
+        self.per_epoch = per_epoch
+        self.steps = recipe.epochs * per_epoch
+        self.optimizers: list[Optimizer] = []
+        self.fast = FastPaths(model, speed)
 
     @abstractmethod
-    def plan(self, step: int, images: Tensor) -> tuple[Hashable, list[Tensor]]:
-        """On the host: set the learning rates, and return the step's phase and its random inputs."""
-
-    @abstractmethod
-    def update(self, phase: Any, images: Tensor, labels: Tensor, *extra: Tensor) -> Tensor:
-        """On the device, never waiting for it: train on a batch, and return the curve's statistics."""
-
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False)
+    def step(self, number: int, images: Tensor, labels: Tensor) -> Tensor:
+        """Train on a batch of uint8 images, and return the `STATISTICS`."""
 
     def rate(self, value: float) -> Any:
         """On a GPU a learning rate is a tensor, so that a captured graph sees it change."""
@@ -56,4 +55,5 @@ def cross_entropy(logits: Tensor, labels: Tensor, kind: str = "mean") -> Tensor:
 
 
 def statistics(loss: Tensor, task: Tensor, diversity: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
-    return torch.stack([loss, task, diversity, (logits.argmax(-1) == labels).to(loss.dtype).mean()]).detach()
+    accuracy = (logits.argmax(-1) == labels).to(loss.dtype).mean()
+    return torch.stack([loss, task, diversity, accuracy]).detach()
