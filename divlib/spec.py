@@ -15,9 +15,11 @@ from divlib.datasets import BUILTIN, Dataset, load_dataset, load_unlabelled
 from divlib.models import ENSEMBLES, Ensemble, backbone
 from divlib.models.backbones import check_backbone
 from divlib.models.members import check_members
+from divlib.models.normalization import record_statistics
 from divlib.randomness import stream
 from divlib.regularizers import REGULARIZERS
 from divlib.text import check_name, coerce
+from divlib.training.checkpoint import normalisation_of
 from divlib.training.memory import check_copies
 from divlib.training.recipe import FDL_FIELDS, FROZEN_RECIPE, NOISE_FIELDS, RECIPE_TYPES, Recipe, check_range, imported
 from divlib.training.step import check_feasible
@@ -144,8 +146,14 @@ class Spec:
         }
         return self.recipe.unread() | {name for names, used in conditions.items() if not used for name in names}
 
-    def build(self, classes: int, shape: tuple[int, ...]) -> Ensemble:
-        """The untrained ensemble, for images of `shape`."""
+    @property
+    def is_ours(self) -> bool:
+        """Whether the network and the regularizers are all divlib's own."""
+        return "/" not in self.backbone and not user_code.is_own(self.backbone) and self.recipe.is_builtin
+
+    def build(self, classes: int, shape: tuple[int, ...], checkpoint: Path | None = None) -> Ensemble:
+        """The untrained ensemble, for images of `shape`. It normalises them as the run at `checkpoint` began to."""
+        statistics = normalisation_of(checkpoint) if checkpoint else None
 
         def network() -> nn.Module:
             made = self.own_network(classes, shape)
@@ -153,6 +161,8 @@ class Spec:
                 made = backbone(
                     self.backbone, classes, shape=shape, width=self.width, stride=self.stride, norm=self.norm
                 )
+            if statistics:
+                record_statistics(made, statistics)
             check_copies(made, 1 if self.architecture == "batch" else self.members)
             return made
 

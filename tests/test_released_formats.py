@@ -52,6 +52,7 @@ def copied(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     yield
     sys.modules.pop("stored_own", None)
+    sys.modules.pop("stored_trained", None)
 
 
 def assert_predicts(model, name, digits, tolerance=1e-3):
@@ -100,6 +101,14 @@ def test_a_folder_of_format_2_goes_on_and_is_scored(name, state, copied, cli, di
     assert_predicts(divlib.load(folder, network), f"{name}/finished", digits, 0.02 if state == "stopped" else 1e-4)
     assert Project.open(Path(folder)).spec.recipe.lambda_adp == 1
     assert "accuracy, clean" in cli("evaluate", folder, "--no-shift", *OWN * (name == "own"))
+
+
+@pytest.mark.filterwarnings("ignore:.*keeps its own")
+def test_a_stopped_run_on_a_trained_torchvision_network_keeps_its_normalisation(copied, cli, digits):
+    assert "resuming" in cli("train", "digits", "--out", "trained/stopped", "--set", "backbone=stored_trained:network")
+    model = divlib.load("trained/stopped", import_module("stored_trained").network(10))
+    assert model.normalize.statistics == ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    assert_predicts(model, "trained/finished", digits)
 
 
 def test_a_stored_folder_imports_nothing_unasked_and_refuses_edited_code(copied, cli):

@@ -39,6 +39,7 @@ def train(
     from divlib.project.summary import BALANCED
     from divlib.project.trained import Trained
     from divlib.training import Speed
+    from divlib.training.speed import pick_device
 
     options = {
         "architecture": architecture,
@@ -49,7 +50,7 @@ def train(
         "balance": balance or None,
     }
     given = pairs(settings) | {name: value for name, value in options.items() if value is not None}
-    speed, say = Speed(device=device, compile=compile).resolved(), console().print
+    speed, say = Speed(device=str(pick_device(device)), compile=compile), console().print
     project, dataset = Project.plan(data, out, given, group)
     with project.claimed():
         if project.has_model:

@@ -9,8 +9,8 @@ from typing import IO
 import torch
 from torch import Tensor
 
-from divlib.metrics._inputs import safe_log
 from divlib.metrics.calibration import nll_slopes, temperature_at_root
+from divlib.metrics.inputs import safe_log
 
 IN_MEMORY = 2**26  # bytes
 AT_ONCE = 2**16  # values, few enough to stay in the processor's cache

@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from divlib.metrics._inputs import Values, as_labels, as_probs, safe_log
+from divlib.metrics.inputs import Values, as_labels, as_probs, safe_log
 
 TEMPERATURE_LIMIT = 100
 FOLDS = 5

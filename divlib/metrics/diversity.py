@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from divlib.metrics._inputs import Values, as_labels, as_probs
 from divlib.metrics.calibration import image_nll
+from divlib.metrics.inputs import Values, as_labels, as_probs
 
 
 def entropy(probs: Values) -> float:

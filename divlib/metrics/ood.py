@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from divlib.metrics._inputs import Values, as_double
+from divlib.metrics.inputs import Values, as_double
 
 
 def auroc(in_confidence: Values, out_confidence: Values) -> float:

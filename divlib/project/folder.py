@@ -130,7 +130,8 @@ class Project:
         on_epoch: Callable[[dict[str, float]], object] | None = None,
     ) -> Ensemble:
         """Train, from the checkpoint if there is one, and calibrate on the validation images."""
-        model, checkpoint = self.spec.build(len(data.classes), self.shape), self.folder / CHECKPOINT
+        checkpoint = self.folder / CHECKPOINT
+        model = self.spec.build(len(data.classes), self.shape, checkpoint)
         curve = fit(
             model,
             data.train,

@@ -12,7 +12,7 @@ from divlib.training.recipe import Recipe
 
 GAUSSIAN_STD = 0.1
 AUGMIX_GROUP = 8  # torchvision draws one set of operations for a call, and a call for each image is slow
-LOW_PASS = 1 / 8
+LOW_PASS = 1 / 8  # cycles a pixel
 HIGH_PASS = 1 / 4
 
 

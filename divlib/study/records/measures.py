@@ -11,7 +11,7 @@ import numpy as np
 
 from divlib.datasets import BUILTIN
 from divlib.datasets.corruptions import FAMILIES
-from divlib.evaluation.probes import BANDS
+from divlib.study.running.probes import BANDS
 from divlib.text import check_name
 
 Columns = Mapping[str, Any]

@@ -11,8 +11,8 @@ from divlib import metrics
 from divlib.datasets import Split
 from divlib.evaluation.predictor import Predictor
 from divlib.evaluation.shifted import Shifted
-from divlib.metrics._inputs import safe_log
 from divlib.metrics.calibration import TEMPERATURE_LIMIT
+from divlib.metrics.inputs import safe_log
 from divlib.models import Ensemble
 from divlib.models.normalization import IMAGENET
 

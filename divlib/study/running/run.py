@@ -53,7 +53,7 @@ def run(
         **import_user_code(spec.fields())
     )  # a worker imports anew what the user has named; no file names anything
     store.folder.mkdir(parents=True, exist_ok=True)
-    speed, path = (speed or Speed()).resolved(), store.own(spec)
+    speed, path = (speed or Speed()).resolved(spec.is_ours), store.own(spec)
     with FileLock(store.folder / f".{spec.id}.lock", timeout=-1 if wait else 0), one_thread(), no_subnormals():
         for leftover in store.folder.glob(f".{spec.id}.*.part"):
             leftover.unlink()
@@ -87,7 +87,7 @@ def _train(spec: Spec, store: Store, speed: Speed, shared: bool, progress: Progr
     data, ood, pool = load_data(spec, data_of(checkpoint))
     if spec.corruptions == "official" and spec.shift != "none":
         load_official_corruption(spec.dataset, "fog", 1)  # a missing file should stop the run now, not after training
-    model = spec.build(len(data.classes), data.shape)
+    model = spec.build(len(data.classes), data.shape, checkpoint)
     model.classes = data.classes
     curve, scoring = pd.DataFrame(), 0.0
     scores: dict[str, Any] = {name: {} for name in TABLES}

@@ -12,12 +12,12 @@ from torch import Tensor
 from divlib import metrics
 from divlib.datasets import BUILTIN, Dataset, content_order, load_official_corruption
 from divlib.evaluation.predictor import Predictor
-from divlib.evaluation.probes import BAND_IMAGES, CHANNEL_IMAGES, by_band, by_channel, remeasured
 from divlib.evaluation.scores import score
 from divlib.evaluation.shifted import Shifted
 from divlib.models import Ensemble
 from divlib.models.checks import Diverged
 from divlib.spec import Spec
+from divlib.study.running.probes import BAND_IMAGES, CHANNEL_IMAGES, by_band, by_channel, remeasured
 from divlib.study.running.readings import misprepared, predicted, stopped_early
 
 EPOCHS_BETWEEN_TESTS = 5

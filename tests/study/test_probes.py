@@ -9,10 +9,10 @@ from torch import nn
 
 import divlib
 from divlib.datasets import Split
-from divlib.evaluation import probes
 from divlib.evaluation.shifted import Shifted
 from divlib.models.members import batch_norms
 from divlib.randomness import band_noise, frequencies
+from divlib.study.running import probes
 
 
 @pytest.fixture(scope="module")
