@@ -50,12 +50,14 @@ class Rules:
         independent = "independent validation images"
         if self.coverage:
             needed = images_needed(self.coverage)
-            small = (self.evidence.labels.bincount(minlength=len(self.classes)) < needed).nonzero()[:, 0].tolist()
+            counts = self.evidence.labels.bincount(minlength=len(self.classes))
+            small = (counts < needed).nonzero()[:, 0].tolist()
             names = ", ".join(self.classes[label] for label in small[:5]) + (", ..." if len(small) > 5 else "")
             if small:
                 always = self._least_probability[small[0]] == -math.inf
                 result = "they are in every set" if always else "they are covered only when taken together"
-                yield f"{_percent(self.coverage)} coverage of a class takes {needed} {independent} of it; " + (
+                yield (
+                    f"{_percent(self.coverage)} coverage of a class takes {needed} {independent} of it; "
                     f"these have too few, so {result}: {names}"
                 )
         if self.max_error and self._least_confidence == math.inf:

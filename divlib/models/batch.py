@@ -82,7 +82,8 @@ class BatchEnsemble(Ensemble):
     """Members that share every weight, and scale each Conv2d's and Linear's inputs and outputs by their own vectors.
 
     The vectors start from N(1, `spread`): by default 0.5, or 0.05 on a pretrained backbone, whose features a wider
-    spread would scramble. Batch norms are shared. See `Ensemble` for the other arguments.
+    spread would scramble. Batch norms are shared, and a layer that has two names has one set of vectors.
+    See `Ensemble` for the other arguments.
     """
 
     def __init__(

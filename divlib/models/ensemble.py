@@ -45,7 +45,8 @@ class Ensemble(nn.Module, ABC):
     def __init__(self, drawn: Drawn, members: int, options: Options, **structure: Any) -> None:
         """`structure` holds the subclass's own arguments, which a saved model needs."""
         super().__init__()
-        if unknown := set(options) - set(Options.__annotations__):
+        unknown = set(options) - set(Options.__annotations__)
+        if unknown:
             raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {unknown.pop()!r}")
         self.members = members
         self.temperature = None

@@ -1,4 +1,4 @@
-"""PyTorch's private names, where it has no public way. No other module of divlib reads one."""
+"""PyTorch's private names, where it has no public way."""
 
 from collections.abc import Sequence
 

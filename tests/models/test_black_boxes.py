@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated", "ign
 
 EACH_NETWORK = pytest.mark.parametrize("name", hand_written.NETWORKS)
 KINDS = {"deep": DeepEnsemble, "tree": partial(TreeNet, split="body"), "batch": BatchEnsemble, "fdl": FDLEnsemble}
-UNSPLITTABLE = {"RemembersAGrid", "RefersToItself", "hook_on_the_network", "around_divlibs"}
+UNSPLITTABLE = {"NamesALayerTwice", "RemembersAGrid", "RefersToItself", "hook_on_the_network", "around_divlibs"}
 COLOUR = torch.rand(4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 LABELS = torch.arange(4)
 STORED = Path(__file__).parents[1] / "stored/format-2"

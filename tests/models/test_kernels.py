@@ -220,6 +220,7 @@ def test_a_second_derivative_equals_that_in_float64(digits, calls):
 @needs_kernels
 @pytest.mark.parametrize("kind", [DeepEnsemble, TreeNet, BatchEnsemble])
 def test_predict_proba_folds_and_uses_the_kernels_and_equals_the_plain_network(kind, calls, monkeypatch):
+    monkeypatch.setattr("divlib.models.ensemble.PIXELS_WORTH_FOLDING", 0)
     model, images = kind(divlib.backbone("resnet8", 10), 2), normal(3, 3, 13, 18).sigmoid()
     model(images)  # gives the batch norms something to fold
     exact = copy.deepcopy(model).double().eval()(images.double()).softmax(-1).mean(0)
