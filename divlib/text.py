@@ -8,60 +8,59 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from difflib import get_close_matches
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
+
+import msgspec
 
 _WORDS = {"true": True, "false": False, "yes": True, "no": False, "none": None, "null": None}
-_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text", dict: "FIELD=VALUE pairs"}
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 def coerce(name: str, value: Any, kind: Any) -> Any:
-    """`value` as a `kind`, or a ValueError that names `name`. Handles unions, literals, lists and dicts."""
-    if (type(value) is kind and kind in (bool, int)) or (kind is str and isinstance(value, str)):
+    """`value` as a `kind`, or a ValueError that names `name`. A kind is a literal, a plain type or a union of those."""
+    if kind is str and isinstance(value, str):
         return value
-    origin, options = get_origin(kind), get_args(kind)
-    if origin is Literal:
-        check_name(name, value, options)
+    if get_origin(kind) is Literal:
+        check_name(name, value, get_args(kind))
         return value
-    if origin in (Union, UnionType):
-        return _one_of(name, value, options)
-    if origin is list:
-        return _list_of(name, value, options[0])
-    with suppress(ValueError, OverflowError):
-        if kind is dict and isinstance(value, dict | str):
-            return dict(value) if isinstance(value, dict) else _pairs(value)
-        if kind is bool and isinstance(_word(value), bool):
-            return _word(value)
-        if kind in (int, float) and isinstance(value, str | numbers.Real) and not isinstance(value, bool):
-            number = float(value)
-            if math.isfinite(number) and (kind is float or number.is_integer()):
-                return kind(number) + 0  # adding 0 turns -0.0 into 0.0
-    raise ValueError(f"{name} must be {_WANTED[kind]}, not {value!r}")
+    try:
+        return msgspec.convert(_meant(value), kind)
+    except msgspec.ValidationError:
+        kinds = [one for one in get_args(kind) or [kind] if one is not NoneType]
+        if str in kinds and isinstance(value, str):
+            return value
+        raise ValueError(f"{name} must be {' or '.join(_WANTED[one] for one in kinds)}, not {value!r}") from None
 
 
-def _word(value: Any) -> Any:
-    return _WORDS.get(value.strip().lower(), value) if isinstance(value, str) else value
-
-
-def _one_of(name: str, value: Any, kinds: tuple[Any, ...]) -> Any:
-    # In a list of names, "none" is a name: the method without a regularizer.
-    is_none = value in (None, "None") if list[str] in kinds else _word(value) is None
-    if NoneType in kinds and is_none:
-        return None
-    *first, last = (kind for kind in kinds if kind is not NoneType)
-    for kind in first:
-        with suppress(ValueError):
-            return coerce(name, value, kind)
-    return coerce(name, value, last)
-
-
-def _list_of(name: str, value: Any, kind: Any) -> list[Any]:
+def coerce_list(name: str, value: Any, kind: Any) -> list[Any]:
+    """One value, several, or text such as "2,3" or "[2, 3]", as a list of `kind`."""
     items = _items(value) if isinstance(value, str) else value
     if not isinstance(items, list | tuple | range):
         items = [items]
     if not items:
         raise ValueError(f"{name} must not be empty")
     return [coerce(name, item, kind) for item in items]
+
+
+def coerce_dict(name: str, value: Any) -> dict[str, Any]:
+    """A dict, or text such as "lr=0.1,epochs=2" or "{lr: 0.1}", as a dict."""
+    with suppress(ValueError):
+        if isinstance(value, dict | str):
+            return dict(value) if isinstance(value, dict) else _pairs(value)
+    raise ValueError(f"{name} must be FIELD=VALUE pairs, not {value!r}")
+
+
+def _meant(value: Any) -> Any:
+    """The plain Python value that a word or a number stands for. People write "yes" and ".5", which JSON lacks."""
+    if isinstance(value, str) and value.strip().lower() in _WORDS:
+        return _WORDS[value.strip().lower()]
+    if isinstance(value, int) or not isinstance(value, str | numbers.Real):
+        return value
+    with suppress(ValueError):
+        if math.isfinite(number := float(value)):
+            return int(number) if number.is_integer() else number
+    return str(value)
 
 
 def _items(text: str) -> list[str]:

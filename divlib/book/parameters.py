@@ -2,14 +2,12 @@
 
 import ast
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, get_type_hints
 
 from divlib.study.papers.selection import Selection
 from divlib.study.records.store import records_folder
-from divlib.text import check_name, coerce
+from divlib.text import check_name, coerce, coerce_dict, coerce_list
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +31,7 @@ class Parameters:
     def of(cls, given: Mapping[str, Any]) -> "Parameters":
         for name in given:
             check_name("parameter", name, _TYPES)
-        given = {name: _folder(value) if name == "records" else value for name, value in given.items()}
-        parameters = cls(**{name: coerce(name, value, _TYPES[name]) for name, value in given.items()})
+        parameters = cls(**{name: _converted(name, value) for name, value in given.items()})
         parameters.selection()
         if not parameters.train:
             records_folder(parameters.records)
@@ -51,22 +48,22 @@ class Parameters:
     def selection(self) -> Selection:
         axes = {"dataset": self.dataset, "architecture": self.architectures, "regularizer": self.regularizers}
         given = axes | {"members": self.members, "seed": self.seeds, "epochs": self.epochs}
-        return Selection.of(self.profile, self.overrides | {k: v for k, v in given.items() if v is not None})
-
-
-def _folder(value: Any) -> str:
-    """`papermill -p` turns a folder called 2025_01 into the number 202501, so look for the name that it came from."""
-    if not isinstance(value, int | float) or isinstance(value, bool):
-        return str(value)
-    names = []
-    for path in Path().iterdir():
-        with suppress(ValueError):
-            names += [path.name] if float(path.name) == value and path.is_dir() else []
-    if len(names) > 1:
-        raise ValueError(
-            f"records arrived as the number {value}, which may be {' or '.join(names)}: write ./ before it"
+        return Selection.of(
+            self.profile, self.overrides | {name: value for name, value in given.items() if value is not None}
         )
-    return names[0] if names else str(value)
 
 
+def _converted(name: str, value: Any) -> Any:
+    if name == "records" and isinstance(value, int | float):  # `papermill -p` reads 2025_01 as 202501
+        raise ValueError(f"records arrived as the number {value}: write ./ before the folder's name")
+    if name == "records":
+        return str(value)
+    if name == "overrides":
+        return coerce_dict(name, value)
+    if name in _LISTS:
+        return None if value in (None, "None") else coerce_list(name, value, _LISTS[name])  # "none" is a method
+    return coerce(name, value, _TYPES[name])
+
+
+_LISTS = {"dataset": str, "architectures": str, "regularizers": str, "members": int, "seeds": int}
 _TYPES = get_type_hints(Parameters)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Context, Option
 
 from divlib.cli.common import Profile, Records, Settings, console, pairs
-from divlib.text import coerce
+from divlib.text import coerce_dict
 
 # Typer has no option that takes two values and repeats, so `-p NAME VALUE` is read from the leftover arguments.
 CONTEXT = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -27,6 +27,8 @@ def book(
         flag, *rest = context.args[start : start + 3]
         if flag not in ("-p", "--parameter") or len(rest) != 2:
             raise ValueError(f"expected -p NAME VALUE, not {' '.join([flag, *rest])!r}")
-        given[rest[0]] = rest[1]
-    given["overrides"] = coerce("overrides", given.get("overrides", {}), dict) | pairs(settings)
-    console().print(f"the book is at {build(given, out, console(stderr=True).print)}")
+        name, value = rest
+        given[name] = value
+    given["overrides"] = coerce_dict("overrides", given.get("overrides", {})) | pairs(settings)
+    index = build(given, out, console(stderr=True).print)
+    console().print(f"the book is at {index}")

@@ -23,10 +23,14 @@ Compile = Annotated[bool, Option("--compile", help="Use torch.compile, which tak
 
 
 def pairs(settings: list[str] | None) -> dict[str, str]:
+    """FIELD=VALUE options as a dict."""
+    fields = {}
     for setting in settings or []:
-        if "=" not in setting:
+        name, equals, value = setting.partition("=")
+        if not equals:
             raise ValueError(f"expected FIELD=VALUE, as in lr=0.003, not {setting!r}")
-    return {name.strip(): value.strip() for name, _, value in (setting.partition("=") for setting in settings or [])}
+        fields[name.strip()] = value.strip()
+    return fields
 
 
 def duration(seconds: float) -> str:
@@ -57,19 +61,20 @@ def progress_bars(shown: bool = True) -> Progress:
 @contextmanager
 def meter(label: str) -> Iterator[Callable[[int, int], None]]:
     """A progress callback that shows the time left: a bar in a terminal, and a line now and then in a log."""
-    marks: list[tuple[float, int]] = []
+    reports: list[tuple[float, int]] = []  # the time and the steps done, at the start and at each line
 
     def update(done: int, total: int) -> None:
         bars.update(task, completed=done, total=total)
         now = time.monotonic()
-        if not marks:
-            marks.append((now, done))
-        elif bars.disable and done < total and now - marks[-1][0] > min(5 * len(marks), 60):
-            left = (now - marks[-1][0]) / (done - marks[-1][1]) * (total - done)
-            bars.console.print(
-                f"{label}: {done / total:.0%}, about {duration(left) if left > 90 else f'{left:.0f} s'} left"
-            )
-            marks.append((now, done))
+        if not reports:
+            reports.append((now, done))
+        then, done_then = reports[-1]
+        pause = min(5 * len(reports), 60)
+        if bars.disable and done < total and now - then > pause:
+            seconds = (now - then) / (done - done_then) * (total - done)
+            left = duration(seconds) if seconds > 90 else f"{seconds:.0f} s"
+            bars.console.print(f"{label}: {done / total:.0%}, about {left} left")
+            reports.append((now, done))
 
     with progress_bars() as bars:
         task = bars.add_task(printable(label), total=None)

@@ -37,11 +37,11 @@ def reproduce(
     """Train and score the runs that the papers' tables and figures still lack."""
     from divlib.study.papers.selection import Selection
     from divlib.study.records import Store
-    from divlib.study.running import estimate
     from divlib.study.running.sweep import devices, sweep
     from divlib.training import Speed
 
-    store, speed, say = Store(profile, records.resolve(), fresh), Speed(compile=compile), console().print
+    say = console().print
+    store = Store(profile, records.resolve(), fresh)
     specs = Selection.of(profile, pairs(settings)).specs(experiments or ())
     if not specs:
         raise ValueError("these settings leave no run in these experiments")
@@ -56,24 +56,18 @@ def reproduce(
         for spec in todo:
             say(str(spec))
         slots = devices(jobs, device)
-        seconds = (
-            0 if reevaluate else estimate.seconds(todo, Speed(device=slots[0])) / max(min(len(slots), len(todo)), 1)
-        )
-        say(
-            f"{len(todo)} {'to score again' if reevaluate else 'missing'}"
-            + (f", about {duration(seconds)}" if seconds else "")
-        )
+        say(f"{len(todo)} to score again" if reevaluate else _forecast(todo, slots))
     elif slurm and todo:
         from divlib.study.running.slurm import submit
 
         array = submit(todo, store, Speed(device=device, compile=compile), pairs(slurm), jobs, minutes, reevaluate)
         say(f"submitted {len(todo)} runs as Slurm job {array}; the logs are in {store.root / 'slurm'}")
     else:
+        slots = devices(jobs, device)
+        speed = Speed(compile=compile)
         with progress_bars() as bars:
-            watch = _Display(bars, todo)
-            outcome = sweep(
-                todo, store, devices(jobs, device), speed, minutes=minutes, reevaluate=reevaluate, watch=watch
-            )
+            display = _Display(bars, todo)
+            outcome = sweep(todo, store, slots, speed, minutes=minutes, reevaluate=reevaluate, watch=display)
         counts = [f"{count} {ending}" for ending, count in Counter(outcome.endings.values()).items()]
         say(", ".join([*counts, f"{len(_missing(specs, store))} missing"]))
         if outcome.errors:
@@ -84,22 +78,33 @@ def _missing(specs: list["Spec"], store: "Store") -> list["Spec"]:
     return [spec for spec in specs if store.get(spec) is None]
 
 
+def _forecast(specs: list["Spec"], slots: list[str]) -> str:
+    from divlib.study.running import estimate
+    from divlib.training import Speed
+
+    if not specs:
+        return "0 missing"
+    seconds = estimate.seconds(specs, Speed(device=slots[0])) / min(len(slots), len(specs))
+    return f"{len(specs)} missing, about {duration(seconds)}"
+
+
 class _Display:
     """A bar for the sweep, a bar for each worker, and a line for each run that ends."""
 
     def __init__(self, bars: Progress, specs: list["Spec"]) -> None:
-        self.bars, self.unreported = bars, {spec.id: spec for spec in specs}
+        self.bars = bars
+        self.unreported = {spec.id: spec for spec in specs}
         self.total = bars.add_task(f"{len(specs)} runs", total=len(specs))
         self.tasks: dict[str, TaskID] = {}
 
     def __call__(self, workers: list["Worker"], outcome: "Outcome") -> None:
-        running = {f"{worker.spec}: {worker.progress[0]}": worker.progress for worker in workers}
+        running = {f"{worker.spec}: {worker.status.stage.decode()}": worker.status for worker in workers}
         for label in self.tasks.keys() - running.keys():
             self.bars.remove_task(self.tasks.pop(label))
-        for label, (_, done, total) in running.items():
+        for label, status in running.items():
             if label not in self.tasks:
-                self.tasks[label] = self.bars.add_task(label, completed=done)
-            self.bars.update(self.tasks[label], completed=done, total=total)
+                self.tasks[label] = self.bars.add_task(label, completed=status.done)
+            self.bars.update(self.tasks[label], completed=status.done, total=status.total)
         for ended in outcome.endings.keys() & self.unreported.keys():
             self.bars.console.print(f"{self.unreported.pop(ended)}: {outcome.endings[ended]}")
         self.bars.update(self.total, completed=len(outcome.endings))

@@ -178,13 +178,10 @@ def test_parameters_arrive_as_text():
         Parameters.of({"epochs": "2.5"})
 
 
-def test_a_folder_whose_name_papermill_took_for_a_number_is_found(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("2025_01", "1.10", "007", "7"):
-        Path(name).mkdir()
-    assert [Parameters.of({"records": value}).records for value in (202501, 1.1)] == ["2025_01", "1.10"]
-    with pytest.raises(ValueError, match=r"write \./ before it"):
-        Parameters.of({"records": 7})
+@pytest.mark.parametrize("number", [202501, 1.1])
+def test_a_folder_whose_name_papermill_took_for_a_number_is_refused(number):
+    with pytest.raises(ValueError, match=r"write \./ before"):
+        Parameters.of({"records": number, "train": True})
 
 
 def test_a_changed_parameter_changes_the_result_and_trains_only_if_told_to(tmp_path):

@@ -1,8 +1,5 @@
 """How a sweep's worker, or a command, ends when the machine fails it."""
 
-import multiprocessing
-import signal
-
 import pytest
 import torch
 
@@ -38,13 +35,9 @@ def raising(error):
     ],
 )
 def test_a_failure_is_one_plain_line(fail, start, monkeypatch):
-    monkeypatch.setattr(sweep, "run", lambda *arguments, **options: fail())
     monkeypatch.setattr(sweep, "tune_process", lambda: None)
-    monkeypatch.setattr(signal, "signal", lambda *arguments: None)
-    ours, theirs = multiprocessing.Pipe()
-    sweep._work(None, None, None, False, 0, theirs)
-    _, (ending, reason) = ours.recv()
-    assert ending == "failed" and reason.startswith(start) and "\n" not in reason
+    with pytest.raises(ValueError, match=f"^{start}[^\n]*$"):
+        sweep._work(lambda progress: fail(), None, 0, None)
 
 
 @pytest.mark.parametrize("fail", [lambda: bytearray(2**60), lambda: torch.empty(2**60, dtype=torch.uint8)])

@@ -1,5 +1,6 @@
 """`divlib reproduce`."""
 
+import multiprocessing
 import os
 import re
 import signal
@@ -72,9 +73,10 @@ def test_a_run_that_is_stopped_and_then_killed_ends_as_an_undisturbed_one(tmp_pa
             raise KeyboardInterrupt
 
     def kill(workers, outcome):
-        if workers and not killed and workers[0].progress[0] == "training":
-            killed.append(workers[0].progress[1])
-            os.kill(workers[0].process.pid, signal.SIGKILL)
+        if workers and not killed and workers[0].status.stage == b"training":
+            killed.append(workers[0].status.done)
+            (process,) = multiprocessing.active_children()
+            os.kill(process.pid, signal.SIGKILL)
 
     with pytest.raises(KeyboardInterrupt):
         run(spec, store, CPU, progress=stop)
@@ -95,6 +97,25 @@ def test_subnormal_floats_count_as_zero_during_a_run_and_not_after_it(tmp_path):
 def test_minutes_stops_cleanly_with_a_checkpoint(cli):
     assert cli(*TWO_RUNS, "--set", "epochs=100000", "--jobs", 1, "--minutes", 0.02) == "1 stopped, 2 missing\n"
     assert len(list(Path("runs/smoke").glob("*.checkpoint"))) == 1
+
+
+@pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
+def test_a_worker_stops_with_a_checkpoint_on_ctrl_c_and_when_its_sweep_is_gone(send, number, spawn, tmp_path):
+    process = spawn(*TWO_RUNS, "--set", "epochs=100000", "--jobs", 1)
+    while process.poll() is None and not list(tmp_path.glob("runs/smoke/*.lock")):
+        time.sleep(0.1)
+    send(process.pid, number)
+    _, errors = process.communicate(timeout=60)  # the worker holds these pipes too
+    assert "Traceback" not in errors
+    assert len(list(tmp_path.glob("runs/smoke/*.checkpoint"))) == 1
+
+
+def test_the_estimate_counts_every_member_and_a_shared_trunk_once():
+    one, three, tree = (
+        estimate._flops_per_image(Spec(backbone="resnet8", architecture=architecture, members=members))
+        for architecture, members in (("deep", 1), ("deep", 3), ("tree", 3))
+    )
+    assert three == 3 * one and one < tree < three
 
 
 def test_two_sweeps_on_one_folder_make_each_run_once(spawn, tmp_path):

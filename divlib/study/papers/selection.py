@@ -12,7 +12,7 @@ from divlib.study.papers.methods import coherent, get_method, method_key
 from divlib.study.papers.profiles import PROFILES, get_profile
 from divlib.study.papers.rows import COMPARED, NETWORKS, Row
 from divlib.study.papers.scaling import scaled
-from divlib.text import check_name, coerce
+from divlib.text import check_name, coerce_list
 
 # The fields of a spec that pick rows or seeds, and so may be given as lists.
 AXES: dict[str, Any] = {"dataset": str, "architecture": str, "regularizer": str, "members": int, "seed": int}
@@ -31,50 +31,43 @@ class Selection:
     def of(cls, profile: str, settings: dict[str, Any]) -> "Selection":
         """From FIELD=VALUE pairs as people type them."""
         stand_in = get_profile(profile).dataset
-        axes = {name: coerce(name, settings[name], list[kind]) for name, kind in AXES.items() if name in settings}  # type: ignore[valid-type]
-        for name in ("members", "seed"):
-            for value in axes.get(name, []):
-                check_fields({name: value})
-        for name in axes.get("architecture", []):
-            check_name("architecture", name, [*COMPARED, *_FDL_NETWORKS])
-        for name in axes.get("dataset", []):
-            if "/" not in name and "\\" not in name:
-                check_name("data set (a path needs a slash)", name, BUILTIN)
+        axes = {name: _axis(name, settings[name]) for name in AXES if name in settings}
         if stand_in and axes.get("dataset", [stand_in]) != [stand_in]:
             raise ValueError(
                 f"the {profile} profile always trains on {stand_in}: choose another to change the data set"
             )
-        if "regularizer" in axes:
-            axes["regularizer"] = [method_key(name) for name in axes["regularizer"]]
-        axes = {name: list(dict.fromkeys(values)) for name, values in axes.items()}
-        return cls(
-            profile,
-            axes,
-            import_user_code(check_fields({name: value for name, value in settings.items() if name not in AXES})),
-        )
+        overrides = {name: value for name, value in settings.items() if name not in AXES}
+        return cls(profile, axes, import_user_code(check_fields(overrides)))
 
     def rows(self, experiment: str) -> list[Row]:
         return self.narrowed(get_experiment(experiment).rows)
 
     def narrowed(self, rows: Sequence[Row]) -> list[Row]:
         # The two papers have different architectures and methods, so each one's rows are chosen on their own.
-        return [row for fdl in (False, True) for row in self._chosen([r for r in rows if r.is_fdl == fdl], fdl)]
+        first_paper = [row for row in rows if not row.is_fdl]
+        second_paper = [row for row in rows if row.is_fdl]
+        return self._chosen(first_paper, fdl=False) + self._chosen(second_paper, fdl=True)
 
     def _chosen(self, rows: list[Row], fdl: bool) -> list[Row]:
-        for name, values in self.axes.items():
-            if name == "architecture":
-                name, values = "network" if fdl else name, [value for value in values if (value in NETWORKS) == fdl]
-            if name == "regularizer":
-                name, values = "method", [key for key in values if ("fdl" in get_method(key).architectures) == fdl]
-            if name != "seed" and rows:
-                rows = _along(rows, name, values)
+        for axis, values in self.axes.items():
+            if axis == "architecture":
+                axis = "network" if fdl else axis
+                values = [value for value in values if (value in NETWORKS) == fdl]
+            if axis == "regularizer":
+                axis = "method"
+                values = [key for key in values if ("fdl" in get_method(key).architectures) == fdl]
+            if axis != "seed" and rows:
+                rows = _along(rows, axis, values)
         return list(filter(coherent, rows))
 
     def seeds(self, row: Row) -> Sequence[int]:
         """The user's own regularizer gets three, for an interval, if independent training has as many."""
-        profile, own = PROFILES[self.profile], get_method(row.method).own
-        count = profile.seeds.get(replace(row, method="none") if own else row, profile.least_seeds)
-        return self.axes.get("seed", range(min(count, 3) if own else count))
+        if "seed" in self.axes:
+            return self.axes["seed"]
+        profile = PROFILES[self.profile]
+        if get_method(row.method).own:
+            return range(min(profile.seeds.get(replace(row, method="none"), profile.least_seeds), 3))
+        return range(profile.seeds.get(row, profile.least_seeds))
 
     def spec(self, row: Row, seed: int = 0) -> Spec:
         return scaled(row, PROFILES[self.profile], seed, self.overrides)
@@ -94,6 +87,21 @@ class Selection:
         for comparison, most in (*get_experiment(experiment).first, (rows, None)):
             seeds = [[(row, seed) for seed in self.seeds(row)[:most]] for row in comparison if row in rows]
             yield from filter(None, chain.from_iterable(zip_longest(*seeds)))
+
+
+def _axis(name: str, given: Any) -> list[Any]:
+    """The values of one of the `AXES`, checked, and each once."""
+    values = coerce_list(name, given, AXES[name])
+    if name == "regularizer":
+        values = [method_key(value) for value in values]
+    for value in values:
+        if name in ("members", "seed"):
+            check_fields({name: value})
+        if name == "architecture":
+            check_name(name, value, [*COMPARED, *_FDL_NETWORKS])
+        if name == "dataset" and "/" not in value and "\\" not in value:
+            check_name("data set (a path needs a slash)", value, BUILTIN)
+    return list(dict.fromkeys(values))
 
 
 def _along(rows: list[Row], axis: str, values: list[Any]) -> list[Row]:

@@ -1,22 +1,23 @@
 """Many runs on one machine: a process for each, a bounded number at a time."""
 
+import ctypes
+import math
 import multiprocessing
 import os
-import signal
 import time
 import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
-from multiprocessing.connection import Connection, wait
-from typing import Any
+from functools import partial
 
+import pebble
 import torch
 from filelock import Timeout
 
 from divlib.spec import Spec
-from divlib.study.records import Store
+from divlib.study.records import Record, Store
 from divlib.study.running.run import run
 from divlib.training import Speed
 from divlib.training.memory import out_of_memory
@@ -25,14 +26,17 @@ from divlib.training.speed import NotCaptured, tune_process
 ATTEMPTS = 3  # for a run whose worker is killed
 
 
+class Status(ctypes.Structure):
+    """How far a worker has come, in memory that it shares with its sweep."""
+
+    _fields_ = (("stage", ctypes.c_char * 16), ("done", ctypes.c_long), ("total", ctypes.c_long))
+
+
 @dataclass
 class Worker:
     spec: Spec
     device: str
-    process: Any
-    pipe: Connection
-    progress: tuple[str, int, int] = ("loading", 0, 1)
-    ending: tuple[str, str] = ("killed", "its worker was killed")
+    status: Status
 
 
 @dataclass
@@ -41,6 +45,10 @@ class Outcome:
 
     endings: dict[str, str] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
+
+    def fail(self, spec: Spec, reason: str) -> None:
+        self.endings[spec.id] = "failed"
+        self.errors[spec.id] = reason
 
 
 def devices(jobs: int | None, device: str | None) -> list[str]:
@@ -70,97 +78,90 @@ def sweep(
     store.check_writable()
     context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
     context.set_forkserver_preload([__name__, "torch._dynamo"])
-    deadline = time.time() + 60 * minutes if minutes is not None else float("inf")
-    waiting, free, outcome = deque(specs), list(slots), Outcome()
-    workers: list[Worker] = []
+    work_in_a_process = pebble.concurrent.process(mp_context=context, daemon=False)(_work)
+    deadline = math.inf if minutes is None else time.time() + 60 * minutes
+    cancelled = context.RawValue(ctypes.c_bool)
+    waiting = deque(specs)
+    free = list(slots)
+    workers: dict[Future[str], Worker] = {}
     kills: Counter[str] = Counter()
-    speeds = dict.fromkeys((spec.id for spec in specs), speed)
+    speeds = {spec.id: speed for spec in specs}
+    outcome = Outcome()
+
+    def start(spec: Spec, device: str) -> None:
+        shared = device != "cpu" and min(slots.count(device), len(specs)) > 1
+        on_device = replace(speeds[spec.id], device=device)
+        task = partial(run, spec, store, on_device, reevaluate=reevaluate, wait=False, shared=shared)
+        status = context.RawValue(Status, b"loading", 0, 1)
+        workers[work_in_a_process(task, status, deadline, cancelled)] = Worker(spec, device, status)
+
+    def conclude(spec: Spec, future: Future[str]) -> None:
+        try:
+            outcome.endings[spec.id] = future.result()
+        except Timeout:
+            waiting.append(spec)
+        except NotCaptured as warning:
+            warnings.warn(f"{spec}: {warning}", NotCaptured, stacklevel=3)
+            speeds[spec.id] = replace(speed, graph=False)
+            waiting.appendleft(spec)
+        except pebble.ProcessExpired:
+            kills[spec.id] += 1
+            if kills[spec.id] < ATTEMPTS:
+                waiting.appendleft(spec)
+            else:
+                outcome.fail(spec, "its worker was killed")
+        except Exception as error:
+            outcome.fail(spec, str(error))
+
     try:
         while workers or (waiting and time.time() < deadline):
             while waiting and free and time.time() < deadline:
-                spec, device, (ours, theirs) = waiting.popleft(), free.pop(0), context.Pipe()
-                shared = device != "cpu" and min(slots.count(device), len(specs)) > 1
-                arguments = (spec, store, replace(speeds[spec.id], device=device), reevaluate, shared, deadline, theirs)
-                workers.append(Worker(spec, device, context.Process(target=_work, args=arguments), ours))  # type: ignore[attr-defined]
-                workers[-1].process.start()
-                theirs.close()
-            wait([worker.pipe for worker in workers], timeout=1)
-            for worker in [worker for worker in workers if not _listen(worker)]:
-                workers.remove(worker)
+                start(waiting.popleft(), free.pop(0))
+            for future in wait(workers, timeout=0.5, return_when=FIRST_COMPLETED).done:
+                worker = workers.pop(future)
                 free.append(worker.device)
-                (ending, reason), spec = worker.ending, worker.spec
-                kills[spec.id] += ending == "killed"
-                if ending == "held":
-                    waiting.append(spec)
-                elif ending == "not captured":
-                    speeds[spec.id] = replace(speed, graph=False)
-                    warnings.warn(f"{spec}: {reason}", NotCaptured, stacklevel=2)
-                    waiting.appendleft(spec)
-                elif ending == "killed" and kills[spec.id] < ATTEMPTS:
-                    waiting.appendleft(spec)
-                else:
-                    outcome.endings[spec.id] = "failed" if reason else ending
-                    outcome.errors |= {spec.id: reason} if reason else {}
-            watch(workers, outcome)
+                conclude(worker.spec, future)
+            watch(list(workers.values()), outcome)
     finally:
-        for worker in workers:
-            worker.pipe.close()  # the worker's next report fails, and it stops
-        for worker in workers:
-            worker.process.join()
+        cancelled.value = True
+        wait(workers)
     return outcome
 
 
-def _listen(worker: Worker) -> bool:
-    """Take in a worker's messages, and say whether it is still running."""
-    try:
-        while worker.pipe.poll():
-            kind, message = worker.pipe.recv()
-            setattr(worker, kind, message)
-    except (EOFError, ConnectionError):
-        worker.process.join()
-        worker.pipe.close()
-        return False
-    return True
-
-
-class _OutOfTime(Exception):
+class _Stop(Exception):
     pass
 
 
-def _work(
-    spec: Spec, store: Store, speed: Speed, reevaluate: bool, shared: bool, deadline: float, pipe: Connection
-) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _work(task: Callable[..., Record], status: Status, deadline: float, cancelled: ctypes.c_bool) -> str:
+    """Make one run, and say how it ended. Pebble has the process ignore Ctrl-C, so it stops between two steps."""
     tune_process()
     warnings.simplefilter("error", NotCaptured)  # a failed capture can leave CUDA unusable, so a new process goes on
-    reported = 0.0
+    parent = multiprocessing.parent_process()
+
+    def orphaned() -> bool:
+        return parent is not None and not parent.is_alive()
 
     def progress(stage: str, done: int, total: int) -> None:
-        nonlocal reported
-        # Scoring has no checkpoint, so it is allowed to finish.
-        if stage == "training" and done < total and time.time() > deadline:
-            raise _OutOfTime
-        if time.monotonic() - reported > 0.5:
-            pipe.send(("progress", (stage, done, total)))
-            reported = time.monotonic()
+        status.stage = stage.encode()
+        status.done = done
+        status.total = total
+        out_of_time = stage == "training" and done < total and time.time() > deadline  # scoring has no checkpoint
+        if out_of_time or orphaned() or cancelled.value:
+            raise _Stop
 
     try:
-        record = run(spec, store, speed, reevaluate=reevaluate, wait=False, shared=shared, progress=progress)
-        ending = (record.content["status"], "")
+        return task(progress=progress).content["status"]
+    except _Stop:
+        if orphaned():
+            os._exit(0)  # nobody is left to tell
+        return "stopped"
     except Timeout:
-        time.sleep(0.5)
-        ending = ("held", "")
-    except _OutOfTime:
-        ending = ("stopped", "")
-    except NotCaptured as warning:
-        pipe.send(("ending", ("not captured", str(warning))))  # at once: freeing the broken graph may abort the process
-        return
-    except (BrokenPipeError, ConnectionResetError):
-        return
-    except Exception as error:
-        ending = ("failed", _reason(error))
-    with suppress(ConnectionError):
-        pipe.send(("ending", ending))
+        time.sleep(0.5)  # or the sweep would ask for the lock again at once
+        raise
+    except NotCaptured:
+        raise
+    except Exception as error:  # not every exception can be sent to another process
+        raise ValueError(_reason(error)) from error
 
 
 def _reason(error: Exception) -> str:
