@@ -43,28 +43,30 @@ def main(
 ) -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise ValueError(f"{out} is not a new or empty folder")
-    named = {Path(os.path.abspath(path)).name: path for path in data or []}  # noqa: PTH100  a link keeps its name
-    if len(named) < len(data or []):
+    by_name = {Path(os.path.abspath(path)).name: path for path in data or []}  # noqa: PTH100  a link keeps its name
+    if len(by_name) < len(data or []):
         raise ValueError("two --data paths have the same name, and the host's data folder can hold only one")
     if _output("git", "status", "--porcelain", "--untracked-files=no"):
         raise ValueError("the checkout has changes: commit them, since the records will name the commit")
     commit = _output("git", "rev-parse", "HEAD")
-    wheels = missing(_needs(), re.findall(r"^[\w.-]+", has.read_text(), re.MULTILINE) if has else USUAL.split())
+    present = re.findall(r"^[\w.-]+", has.read_text(), re.MULTILINE) if has else USUAL.split()
+    wheels = missing(_needs(), present)
 
     with tempfile.TemporaryDirectory() as scratch:
-        whole, extras = Path(scratch, "whole.tar"), Path(scratch)
+        extras = Path(scratch)
+        tar = extras / "bundle.tar"
         (extras / "wheels").mkdir()
         (extras / "COMMIT").write_text(commit)
         _download(wheels, python, machine, extras / "wheels")
-        _output("git", "archive", f"--output={whole}", commit)
-        with tarfile.open(whole, "a", dereference=True) as archive:
+        _output("git", "archive", f"--output={tar}", commit)
+        with tarfile.open(tar, "a", dereference=True) as archive:
             archive.add(extras / "COMMIT", "divlib/COMMIT")
             archive.add(extras / "wheels", "wheels")
-            for name, path in named.items():
+            for name, path in by_name.items():
                 archive.add(path, f"datasets/{name}")
-        with whole.open("rb") as source, gzip.open(whole.with_suffix(".gz"), "wb", compresslevel=1) as target:
+        with tar.open("rb") as source, gzip.open(tar.with_suffix(".gz"), "wb", compresslevel=1) as target:
             shutil.copyfileobj(source, target)
-        parts = _split(whole.with_suffix(".gz"), out, int(megabytes * 2**20))
+        parts = _split(tar.with_suffix(".gz"), out, int(megabytes * 2**20))
     (out / "parts.json").write_text(json.dumps({"python": python, "parts": parts}, indent=1))
     shutil.copy(Path(__file__).with_name("join.py"), out)
     print(f"{len(parts)} parts in {out}, from commit {commit}; wheels: {', '.join(wheels) or 'none'}")
@@ -72,9 +74,12 @@ def main(
 
 def missing(needs: Iterable[str], present: Iterable[str]) -> list[str]:
     """NAME==VERSION for those of `needs`, and of their own needs, that are not `present`, as installed here."""
-    seen, waiting, pins = set(map(canonicalize_name, present)), list(needs), []
+    seen = set(map(canonicalize_name, present))
+    waiting = list(needs)
+    pins = []
     while waiting:
-        if (name := canonicalize_name(waiting.pop())) in seen:
+        name = canonicalize_name(waiting.pop())
+        if name in seen:
             continue
         seen.add(name)
         try:
@@ -95,17 +100,16 @@ def _needs() -> list[str]:
 def _download(wheels: list[str], python: str, machine: str, folder: Path) -> None:
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in GLIBCS)]
     options = ["--no-deps", "--only-binary=:all:", f"--python-version={python}", f"--dest={folder}"]
+    options += [f"--platform={tag}_{machine}" for tag in tags]
     if wheels:
-        _output(
-            sys.executable, "-m", "pip", "download", *options, *(f"--platform={t}_{machine}" for t in tags), *wheels
-        )
+        _output(sys.executable, "-m", "pip", "download", *options, *wheels)
 
 
-def _split(whole: Path, out: Path, size: int) -> dict[str, str]:
+def _split(tar: Path, out: Path, size: int) -> dict[str, str]:
     """Write the parts, and return each one's SHA-256."""
     out.mkdir(parents=True, exist_ok=True)
     digests = {}
-    with whole.open("rb") as source:
+    with tar.open("rb") as source:
         for number, part in enumerate(iter(lambda: source.read(size), b""), 1):
             (out / f"part-{number}").write_bytes(part)
             digests[f"part-{number}"] = hashlib.sha256(part).hexdigest()

@@ -32,14 +32,13 @@ def main(
     bench: Annotated[bool, typer.Option(help="Run the benchmark, unless it has been tried here on this code.")] = True,
     rehearse: Annotated[bool, typer.Option(help="Try the steps on the CPU, with the smoke profile.")] = False,
 ) -> None:
-    out, records = out.resolve(), records.resolve()
+    out = out.resolve()
+    records = records.resolve()
     profile = "smoke" if rehearse else profile
     steps = Steps(out / "gpu.log", time.monotonic() + 60 * minutes - PACKING_SECONDS)
     plan = _check_start(profile, experiments or [], settings or [], rehearse)
-    device, stamps = (
-        ("--device", "cpu" if rehearse else "cuda"),
-        records / f".checked-{'cpu' if rehearse else 'cuda'}-{_code_hash()}",
-    )
+    device = "cpu" if rehearse else "cuda"
+    stamps = records / f".checked-{device}-{_code_hash()}"  # what earlier calls have found out
     stamps.mkdir(parents=True, exist_ok=True)
     out.mkdir(parents=True, exist_ok=True)
     steps.say(plan)
@@ -50,18 +49,20 @@ def main(
 
     if not (stamps / "paths").exists():
         (stamps / "paths").write_text(" ".join(working_paths(steps)))
-    use_only(paths := (stamps / "paths").read_text().split())
+    paths = (stamps / "paths").read_text().split()
+    use_only(paths)
     steps.say(f"fast paths switched off: {', '.join(path for path in PATHS if path not in paths) or 'none'}")
 
     if bench and not (stamps / "bench").exists() and steps.left() > 0:
         (stamps / "bench").touch()
-        steps.run([("benchmarks", *device, "--rounds", "1", "--no-scaling")], min(steps.left() / 2, 240))
+        steps.run([("benchmarks", "--device", device, "--rounds", "1", "--no-scaling")], min(steps.left() / 2, 240))
 
     if not jobs and not (stamps / "jobs").exists() and steps.left() > 0:
-        (stamps / "jobs").write_text(str(quickest_jobs(steps, device[1])))
-    if (left := steps.left() - SCORING_SECONDS) <= 0:
+        (stamps / "jobs").write_text(str(quickest_jobs(steps, device)))
+    left = steps.left() - SCORING_SECONDS
+    if left <= 0:
         raise ValueError("no time was left for a run; the next call starts with the runs")
-    options = ["--profile", profile, "--records", str(records), *device, "--minutes", f"{left / 60:.4f}"]
+    options = ["--profile", profile, "--records", str(records), "--device", device, "--minutes", f"{left / 60:.4f}"]
     options += [f"--jobs={jobs or (stamps / 'jobs').read_text()}", *(f"--set={setting}" for setting in settings or [])]
     try:
         (clean,) = steps.run([("divlib", "reproduce", *(experiments or []), *options)], steps.left(), packer.update)
@@ -83,7 +84,8 @@ def _check_start(profile: str, experiments: list[str], settings: list[str], rehe
 
     if not (rehearse or torch.cuda.is_available()):
         raise ValueError("there is no CUDA device here; --rehearse tries the steps on the CPU")
-    if not (code := commit()):
+    code = commit()
+    if not code:
         raise ValueError("no commit names this code: pack it with python -m benchmarks.bundle, or set DIVLIB_COMMIT")
     if not (rehearse or re.fullmatch("[0-9a-f]{40}", code)):
         raise ValueError(f"records must come from committed code, named by its full hash, and this is {code}")
@@ -95,15 +97,19 @@ class Packer:
     """Every record, and as many weights as fit, oldest first since the most important runs go first."""
 
     def __init__(self, folder: Path, out: Path, megabytes: float) -> None:
-        self.folder, self.out, self.room = folder, out, megabytes * 2**20
+        self.folder = folder
+        self.out = out
+        self.room = megabytes * 2**20
         self.packed: list[Path] | None = None
         self.summary = ""
 
     def update(self) -> None:
         """Pack again if a run has ended since the last time."""
-        if (records := sorted(self.folder.glob("*.json"))) == self.packed:
+        records = sorted(self.folder.glob("*.json"))
+        if records == self.packed:
             return
-        weights, room = [], self.room
+        weights = []
+        room = self.room
         kept = filter(Path.exists, (record.with_suffix(".safetensors") for record in records))
         for path in sorted(kept, key=lambda path: path.stat().st_mtime):
             if path.stat().st_size <= room:

@@ -45,10 +45,10 @@ def join(folder: Path) -> None:
 def _unpack(parts: list[Path], folder: Path) -> None:
     for stale in ("benchmarks", "divlib", "site", "wheels"):  # an earlier bundle's
         shutil.rmtree(folder / stale, ignore_errors=True)
-    with tempfile.TemporaryFile(dir=folder) as whole:
-        whole.writelines(part.read_bytes() for part in parts)
-        whole.seek(0)
-        with tarfile.open(fileobj=whole, mode="r|gz") as archive:
+    with tempfile.TemporaryFile(dir=folder) as joined:
+        joined.writelines(part.read_bytes() for part in parts)
+        joined.seek(0)
+        with tarfile.open(fileobj=joined, mode="r|gz") as archive:
             archive.extractall(folder, filter="data")
     if wheels := sorted((folder / "wheels").iterdir()):
         options = ["--quiet", "--no-index", "--no-deps", "--no-cache-dir", f"--target={folder / 'site'}"]

@@ -23,11 +23,18 @@ def quickest_jobs(steps: Steps, device: str) -> int:
     most = min(MOST_JOBS, os.cpu_count() or 1)
     with tempfile.TemporaryDirectory() as folder:
         steps.run([("benchmarks.sharing", device, folder, str(number), str(most)) for number in range(most)], 60)
-        paces = {jobs: [float(x.read_text()) for x in Path(folder).glob(f"pace-{jobs}-*")] for jobs in (1, most)}
+        paces = {jobs: _paces(Path(folder), jobs) for jobs in (1, most)}
     complete = all(len(found) == jobs for jobs, found in paces.items())
-    jobs = most if complete and sum(paces[most]) > LEAST_GAIN * sum(paces[1]) else 1
-    steps.say(f"steps a second: {sum(paces[1]):.0f} alone, {sum(paces[most]):.0f} by {most} runs; so {jobs} at a time")
+    alone = sum(paces[1])
+    together = sum(paces[most])
+    jobs = most if complete and together > LEAST_GAIN * alone else 1
+    steps.say(f"steps a second: {alone:.1f} alone, {together:.1f} by {most} runs; so {jobs} at a time")
     return jobs * max(torch.cuda.device_count(), 1)
+
+
+def _paces(folder: Path, jobs: int) -> list[float]:
+    """The steps a second of each process that was timed as one of `jobs`."""
+    return [float(path.read_text()) for path in folder.glob(f"pace-{jobs}-*")]
 
 
 class _Done(Exception):
@@ -46,36 +53,35 @@ def trial(device: str, folder: Path, number: int, jobs: int) -> None:
             time.sleep(0.01)
 
     rounds = [jobs, 1] if number == 0 and jobs > 1 else [jobs]
-    start, first = 0.0, 0
+    start = 0.0
+    first = 0
 
     def progress(done: int, total: int) -> None:
         nonlocal start, first
         if done == WARM_UP_STEPS:
             (folder / f"ready-{number}").touch()
             wait_for("ready-*")
-            start, first = time.perf_counter(), done
         elif done > WARM_UP_STEPS and time.perf_counter() - start > SECONDS:
             if device == "cuda":
                 torch.cuda.synchronize()
-            (folder / f"pace-{rounds.pop(0)}-{number}").write_text(str((done - first) / (time.perf_counter() - start)))
+            pace = (done - first) / (time.perf_counter() - start)
+            (folder / f"pace-{rounds.pop(0)}-{number}").write_text(str(pace))
             if not rounds:
                 raise _Done
             wait_for(f"pace-{jobs}-*")
-            start, first = time.perf_counter(), done
+        else:
+            return
+        start = time.perf_counter()
+        first = done
 
     tune_process()
     torch.set_num_threads(1)
     images = torch.randint(256, (12_800, 3, 32, 32), dtype=torch.uint8)
     model = divlib.TreeNet(divlib.backbone("resnet20", 10), members=2)
     recipe = divlib.Recipe(epochs=1000, regularizer="sd", flip=True)
+    labels = torch.arange(len(images)) % 10
     with suppress(_Done):
-        divlib.fit(
-            model,
-            (images, torch.arange(len(images)) % 10),
-            recipe,
-            speed=divlib.Speed(device=device),
-            progress=progress,
-        )
+        divlib.fit(model, (images, labels), recipe, speed=divlib.Speed(device=device), progress=progress)
 
 
 if __name__ == "__main__":

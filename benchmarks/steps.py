@@ -17,7 +17,8 @@ class Steps:
     """No command outlives `deadline`, a time on the monotonic clock."""
 
     def __init__(self, log: Path, deadline: float) -> None:
-        self.log, self.deadline = log, deadline
+        self.log = log
+        self.deadline = deadline
 
     def left(self) -> float:
         return self.deadline - time.monotonic()
@@ -31,7 +32,8 @@ class Steps:
         self, commands: Sequence[Sequence[str]], seconds: float, meanwhile: Callable[[], object] = lambda: None
     ) -> list[bool]:
         """Start the commands at once, and say which succeeded within `seconds`. Their outputs follow in order."""
-        end, passed = time.monotonic() + seconds, []
+        end = time.monotonic() + seconds
+        passed = []
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             processes = [_start(command, folder / str(number), stack) for number, command in enumerate(commands)]

@@ -57,7 +57,8 @@ def parse_stored(text: str | bytes, schema: type[T], path: Path, kind: str, newe
     """
     try:
         content: Any = json.loads(text)
-        if (version := msgspec.convert(content, _Versioned)["format"]) <= newest:
+        version = msgspec.convert(content, _Versioned)["format"]
+        if version <= newest:
             return msgspec.convert(content, schema)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged, or is not a divlib {kind} ({error})") from error

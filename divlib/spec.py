@@ -80,16 +80,15 @@ class Spec:
         for name, value in check_fields({name: getattr(self, name) for name in SPEC_TYPES}).items():
             object.__setattr__(self, name, value)
         object.__setattr__(self, "recipe", self.recipe.for_members(self.members))
-        if self.corruptions == "official" and not (
-            self.dataset in BUILTIN and BUILTIN[self.dataset].official_corruptions
-        ):
+        builtin = BUILTIN.get(self.dataset)
+        if self.corruptions == "official" and not (builtin and builtin.official_corruptions):
             raise ValueError(f"there are no official corruptions for {self.dataset}")
         if self.architecture == "fdl" and self.recipe.terms:
             raise ValueError(f"FDL has its own losses, so it cannot take the regularizer {self.recipe.regularizer}")
         if self.recipe.split_batch and self.architecture != "batch":
             raise ValueError(f"split_batch needs the batch architecture, not {self.architecture}")
-        if self.dataset in BUILTIN:
-            check_feasible(self.recipe, self.members, BUILTIN[self.dataset].classes)
+        if builtin:
+            check_feasible(self.recipe, self.members, builtin.classes)
 
     @classmethod
     def of(cls, **fields: Any) -> "Spec":
@@ -125,26 +124,24 @@ class Spec:
         return hashlib.sha256(json.dumps(self.meaning(), sort_keys=True).encode()).hexdigest()[:12]
 
     def _unused(self, architecture: str) -> set[str]:
-        """What the user's own regularizer reads is not known without importing it, so it may use the noise."""
+        """The fields that this run does not read. The user's own regularizer is not imported, so it may use noise."""
         terms = [REGULARIZERS[term] for term in self.recipe.terms if term in REGULARIZERS]
-        own, sized = (
-            len(terms) < len(self.recipe.terms),
-            "/" not in self.backbone and not user_code.is_own(self.backbone),
-        )
-        conditions: dict[tuple[str, ...], bool] = {
+        own_term = len(terms) < len(self.recipe.terms)
+        our_backbone = "/" not in self.backbone and not user_code.is_own(self.backbone)
+        read_if: dict[tuple[str, ...], bool] = {
             ("subset",): self.dataset in BUILTIN,
             ("size",): self.dataset not in BUILTIN,
             ("corruptions",): self.shift != "none",
             ("split",): "split" in ENSEMBLES[architecture].takes,
-            ("width",): sized,
-            ("stride",): sized and self.backbone.startswith("resnet"),
+            ("width",): our_backbone,
+            ("stride",): our_backbone and self.backbone.startswith("resnet"),
             ("loss",): architecture != "fdl",
             FDL_FIELDS: architecture == "fdl",
             FDL_FIELDS[FDL_FIELDS.index("fdl_weight") :]: self.members > 1,
-            NOISE_FIELDS: own or any(term.on == "noise" for term in terms),
-            ("lambda_own",): own,
+            NOISE_FIELDS: own_term or any(term.on == "noise" for term in terms),
+            ("lambda_own",): own_term,
         }
-        return self.recipe.unread() | {name for names, used in conditions.items() if not used for name in names}
+        return self.recipe.unread() | {name for names, read in read_if.items() if not read for name in names}
 
     @property
     def is_ours(self) -> bool:
@@ -178,16 +175,17 @@ class Spec:
         """A new network from the user's own function, if the backbone is one and `import_user_code` has imported it."""
         if not user_code.is_own(self.backbone):
             return None
+        name = user_code.unhashed(self.backbone)
         make = user_code.function(self.backbone)
-        options = {"shape": shape} if "shape" in inspect.signature(make).parameters else {}
+        signature = inspect.signature(make)
+        options = {"shape": shape} if "shape" in signature.parameters else {}
         try:
-            inspect.signature(make).bind(classes, **options)
+            signature.bind(classes, **options)
         except TypeError as error:
-            raise ValueError(f"{user_code.unhashed(self.backbone)} must take the number of classes ({error})") from None
-        if not isinstance(network := make(classes, **options), nn.Module):
-            raise ValueError(
-                f"{user_code.unhashed(self.backbone)} must return an nn.Module, not a {type(network).__name__}"
-            )
+            raise ValueError(f"{name} must take the number of classes ({error})") from None
+        network = make(classes, **options)
+        if not isinstance(network, nn.Module):
+            raise ValueError(f"{name} must return an nn.Module, not a {type(network).__name__}")
         return network
 
     def noise_pool(self, shape: tuple[int, int, int]) -> Tensor | None:
@@ -216,14 +214,12 @@ def import_user_code(settings: dict[str, Any]) -> dict[str, Any]:
 
     Pass only what the user has given in this call, never what a file holds.
     """
-    found = (
-        {"regularizer": imported(coerce("regularizer", settings["regularizer"], str))}
-        if "regularizer" in settings
-        else {}
-    )
+    labelled = dict(settings)
+    if "regularizer" in settings:
+        labelled["regularizer"] = imported(coerce("regularizer", settings["regularizer"], str))
     if user_code.is_own(str(settings.get("backbone"))):
-        found["backbone"] = user_code.label(settings["backbone"])
-    return settings | found
+        labelled["backbone"] = user_code.label(settings["backbone"])
+    return labelled
 
 
 def load_images(source: str | Path, backbone: str, **options: Any) -> Dataset:
@@ -237,13 +233,14 @@ SPEC_TYPES = {name: kind for name, kind in get_type_hints(Spec).items() if name 
 
 def check_fields(fields: dict[str, Any]) -> dict[str, Any]:
     """Check each of a spec's fields on its own, and give the values their types."""
-    kinds, checked = SPEC_TYPES | RECIPE_TYPES, {}
+    kinds = SPEC_TYPES | RECIPE_TYPES
+    checked = {}
     for given, value in fields.items():
         name = str(given).strip().replace("-", "_")
         if name in ("lambda", "λ"):
             raise ValueError(f"say which λ: {', '.join(field for field in kinds if field.startswith('lambda_'))}")
         check_name("field", name, kinds)
-        checked[name] = value = coerce(name, value, kinds[name])
+        value = coerce(name, value, kinds[name])
         check_range(name, value)
         if name == "members":
             check_members(value)
@@ -253,4 +250,5 @@ def check_fields(fields: dict[str, Any]) -> dict[str, Any]:
             check_backbone(value)
         if name == "split" and isinstance(value, int) and value > 4:
             raise ValueError(f"split must be a level from 0 to 4 or a layer's name, not {value}")
+        checked[name] = value
     return checked

@@ -50,12 +50,13 @@ def label(given: str | Function) -> Label:
     if isinstance(given, Label):
         return given
     if callable(given):
-        name = f"{given.__module__}:{given.__name__}"
-        return _labelled(name, given, hash_of_files([sys.modules.get(given.__module__)], enclosed(given)))
+        files = _hash_of_files([sys.modules.get(given.__module__)], _enclosed_values(given))
+        return _labelled(f"{given.__module__}:{given.__name__}", given, files)
     name = unhashed(given).replace(".py:", ":")
     module, found = _imported(name)
-    files = hash_of_files([module, sys.modules.get(getattr(found, "__module__", ""))])
-    if module.__spec__ and vars(module.__spec__).setdefault("divlib_hash", files) != files:  # new at each reload
+    files = _hash_of_files([module, sys.modules.get(getattr(found, "__module__", ""))])
+    notes = vars(module.__spec__) if module.__spec__ else {}  # Python makes a new spec at each reload
+    if notes.setdefault("divlib_hash", files) != files:
         raise ValueError(f"the source of {name} has changed since Python imported it: restart Python or the kernel")
     current = _labelled(name, found, files)
     if "@" not in given:
@@ -66,6 +67,7 @@ def label(given: str | Function) -> Label:
 
 
 def function(name: str) -> Function:
+    """The function that a label holds. Plain text, such as a file's, holds none."""
     if not isinstance(name, Label):
         raise ValueError(f"{unhashed(name)} is your own code, which divlib runs only when you name it in the call")
     return name.functions[unhashed(name)]
@@ -87,7 +89,9 @@ def as_stored(ours: Any, stored: Any) -> Any:
 
 
 def _labelled(name: str, found: Function, files: str) -> Label:
-    return Label(f"{name}@{hash_of_function(found)}{files}", {name: found})
+    """The function is hashed as it stands in memory too: a notebook has no file, and a constant may come from none."""
+    in_memory = _short_hash(list(_sources(found, set())))
+    return Label(f"{name}@{in_memory}{files}", {name: found})
 
 
 def _imported(name: str) -> tuple[ModuleType, Function]:
@@ -105,40 +109,37 @@ def _imported(name: str) -> tuple[ModuleType, Function]:
     return module, found
 
 
-def hash_of_files(modules: Iterable[ModuleType | None], values: Iterable[str] = ()) -> str:
+def _hash_of_files(modules: Iterable[ModuleType | None], values: Iterable[str] = ()) -> str:
     """Of the modules' files, of those that they import from the same folder, and of any further `values`."""
     files: set[Path] = set()
     for module in filter(None, modules):
         path = Path(getattr(module, "__file__", None) or "")
         if path.is_file():
             depth = module.__name__.count(".") + (path.stem == "__init__")
-            _gather(path.absolute(), path.absolute().parents[depth], files)
+            _add_with_imports(path.absolute(), path.absolute().parents[depth], files)
     contents = sorted(path.read_bytes().replace(b"\r\n", b"\n") for path in files)
     return _short_hash([*contents, *values])
 
 
-def hash_of_function(found: Callable[..., Any]) -> str:
-    """Of the function as it stands in memory: a notebook has no file, and a constant may come from outside one."""
-    return _short_hash(list(_sources(found, set())))
-
-
-def enclosed(found: Callable[..., Any]) -> list[str]:
+def _enclosed_values(found: Function) -> list[str]:
     """The values that a factory has given to the function."""
     if not inspect.isfunction(found):
         return []
-    values = [*inspect.getclosurevars(found).nonlocals.values(), *(found.__defaults__ or ())]
-    return [_text(value) for value in (*values, *(found.__kwdefaults__ or {}).values())]
+    closure = inspect.getclosurevars(found).nonlocals
+    defaults = found.__defaults__ or ()
+    keyword_defaults = found.__kwdefaults__ or {}
+    return [_stable_repr(value) for value in (*closure.values(), *defaults, *keyword_defaults.values())]
 
 
 def _short_hash(parts: list[Any]) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
 
 
-def _text(value: Any) -> str:
+def _stable_repr(value: Any) -> str:
     return re.sub(r" at 0x\w+", "", repr(value.tolist() if isinstance(value, Tensor) else value))
 
 
-def _gather(path: Path, root: Path, files: set[Path]) -> None:
+def _add_with_imports(path: Path, root: Path, files: set[Path]) -> None:
     """Add `path`, and the files under `root` that it imports. Those of installed packages are not followed."""
     if path in files or not path.is_file():
         return
@@ -147,10 +148,12 @@ def _gather(path: Path, root: Path, files: set[Path]) -> None:
         return
     for folder, name in _imports(path, root):
         parts = name.split(".")
-        for length in range(1, len(parts) + 1) if parts[0] != "divlib" else ():
+        if parts[0] == "divlib":
+            continue
+        for length in range(1, len(parts) + 1):
             target = folder.joinpath(*parts[:length])
-            _gather(target.with_suffix(".py"), root, files)
-            _gather(target / "__init__.py", root, files)
+            _add_with_imports(target.with_suffix(".py"), root, files)
+            _add_with_imports(target / "__init__.py", root, files)
 
 
 def _imports(path: Path, root: Path) -> Iterator[tuple[Path, str]]:
@@ -182,7 +185,8 @@ def _sources(found: Any, seen: set[str]) -> Iterator[str]:
     for word in dict.fromkeys(re.findall(r"\w+", text)):
         if word in namespace and word not in seen and not word.startswith("__"):
             seen.add(word)
-            if isinstance(value := namespace[word], int | float | str | tuple):
-                yield _text(value)
+            value = namespace[word]
+            if isinstance(value, int | float | str | tuple):
+                yield _stable_repr(value)
             elif (inspect.isfunction(value) or inspect.isclass(value)) and value.__module__ == found.__module__:
                 yield from _sources(value, seen)

@@ -19,7 +19,7 @@ import nbformat
 from divlib.book.parameters import Parameters
 from divlib.files import BOOK_ROOT
 from divlib.study.papers.profiles import PROFILES
-from divlib.study.records.store import SHIPPED, readable
+from divlib.study.records.store import SHIPPED, read_or_warn
 
 MARKER = ".divlib-book"
 QUIET = "ignore::FutureWarning,ignore::DeprecationWarning"  # a dependency's plans are no part of a page
@@ -69,7 +69,7 @@ def _pack_records(own: Path, target: Path) -> None:
     with ZipFile(target, "w", ZIP_DEFLATED) as archive:
         for root, folder in ((SHIPPED, "shipped"), (own, "yours")):
             for path in (path for profile in PROFILES for path in sorted((root / profile).glob("*.json"))):
-                if root == SHIPPED or readable(path):
+                if root == SHIPPED or read_or_warn(path):
                     archive.write(path, Path(folder, path.relative_to(root)))
 
 

@@ -101,7 +101,9 @@ def test_minutes_stops_cleanly_with_a_checkpoint(cli):
 
 @pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)])
 def test_a_worker_stops_with_a_checkpoint_on_ctrl_c_and_when_its_sweep_is_gone(send, number, spawn, tmp_path):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job's children ignore Ctrl-C
     process = spawn(*TWO_RUNS, "--set", "epochs=100000", "--jobs", 1)
+    signal.signal(signal.SIGINT, before)
     while process.poll() is None and not list(tmp_path.glob("runs/smoke/*.lock")):
         time.sleep(0.1)
     send(process.pid, number)

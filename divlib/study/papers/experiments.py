@@ -31,40 +31,54 @@ def grid(
     members: Sequence[int] = (5,),
     **fields: Any,
 ) -> tuple[Row, ...]:
+    """A row for each combination. The method changes fastest, so that rows that are compared lie together."""
     cells = product(datasets, architectures, members, methods)
     return tuple(Row(method, kind, dataset, size, **fields) for dataset, kind, size, method in cells)
 
 
 def _fdl(networks: Sequence[str], dataset: str, sizes: Sequence[int], **fields: Any) -> tuple[Row, ...]:
     """One network, then each size with FDL and with its control."""
-    return tuple(
-        row
-        for network in networks
-        for methods, members in ((["single"], [1]), (["fdl", "fdl_control"], sizes))
-        for row in grid(methods, ["fdl"], [dataset], members, network=network, **fields)
-    )
+    rows: list[Row] = []
+    for network in networks:
+        rows += grid(["single"], ["fdl"], [dataset], [1], network=network, **fields)
+        rows += grid(["fdl", "fdl_control"], ["fdl"], [dataset], sizes, network=network, **fields)
+    return tuple(rows)
 
 
+# Methods.
 _THREE = ("none", "adp", "sd")
+_CONTROLLED = ("none", "sd", "noise_only")
 _TABLE_1 = ("none", "adp", "nc", "chi2", "sd", "noise_only")
 _TABLE_6 = ("none", "adp", "nc", "chi2", "sd", "weight_cos", "noise_only")
 _TABLE_3 = ("adp", "sd", "ortho_ood", "ortho_id_ood", "sd_512", "sd+adp", "sd_adversarial", "sd_imagenet")
 _WHY = ("none", "none_2x", "noise_only", "sd", "sd_separate", "sd_untracked", "sd_frozen")
-_ELEVEN = grid(["none", "adp_chi2", "sd_chi2"], ["deep"], members=[11])
-_SIZES, _CIFARS, _FDL_NETWORKS = (2, 3, 4, 5), ("cifar10", "cifar100"), ("resnet20", "resnet32", "vgg16")
-_MNIST = tuple(row for k in range(9) for row in _fdl(["convnet"], "mnist", [2] if k else [], filters=2**k))
-_CONTROLLED = ("none", "sd", "noise_only")
-_TREES, _TWO_RESNETS = grid([*_CONTROLLED, "adp"]), _fdl(["resnet20"], "cifar10", [2])
-_COMPARISONS = (
-    *(grid(_CONTROLLED), _TREES, grid(_CONTROLLED, ["deep"]), grid(_CONTROLLED, ["batch"])),
-    *(claim.rows for claim in CLAIMS),
-)
+_SD_WEIGHTS = ("sd_0.05", "sd_0.1", "sd_0.15", "sd")
+_WEIGHTS = ("none", "noise_only", *_SD_WEIGHTS, "adp", "adp_averaged", "adp_swapped", "nc", "nc_0.1")
+_ADP = ("none", "adp", "adp_averaged")
+
+_SIZES = (2, 3, 4, 5)
+_CIFARS = ("cifar10", "cifar100")
+_FDL_NETWORKS = ("resnet20", "resnet32", "vgg16")
+
+# Rows.
 PAIRS = grid(_CONTROLLED, members=[2])
 DEEP_PAIRS = grid(_CONTROLLED, ["deep"], members=[2])
-_MODES = grid(["none", "sd", "noise_only", "sd_untracked", "sd_weak", "sd_separate", "sd_frozen"])
 RATES = tuple(Row("none", members=2, lr=rate) for rate in (1e-4, 1e-3))  # the printed one, and Adam's default
-_ADP = ("none", "adp", "adp_averaged")
+_TREES = grid([*_CONTROLLED, "adp"])
+_ELEVEN = grid(["none", "adp_chi2", "sd_chi2"], ["deep"], members=[11])
+_SPLITS = tuple(row for level in range(5) for row in grid(_THREE, split=level))
+_MODES = grid(["none", "sd", "noise_only", "sd_untracked", "sd_weak", "sd_separate", "sd_frozen"])
 _CHOSEN = grid(["none", "noise_32", "gaussian"], ["deep"], members=[1])  # `recipe` chose the 32 images
+_TWO_RESNETS = _fdl(["resnet20"], "cifar10", [2])
+_MNIST = _fdl(["convnet"], "mnist", [], filters=1)  # one filter cannot be halved
+_MNIST += tuple(row for power in range(1, 9) for row in _fdl(["convnet"], "mnist", [2], filters=2**power))
+_COMPARISONS = (
+    grid(_CONTROLLED),
+    _TREES,
+    grid(_CONTROLLED, ["deep"]),
+    grid(_CONTROLLED, ["batch"]),
+    *(claim.rows for claim in CLAIMS),
+)
 
 EXPERIMENTS = {
     "claims": Experiment("every run that a claim needs", CLAIMED_ROWS, first=tuple((rows, 3) for rows in _COMPARISONS)),
@@ -82,24 +96,7 @@ EXPERIMENTS = {
     "fdl1": Experiment("FDL on MNIST", _MNIST, 1),
     "fdl2": Experiment("FDL on CIFAR-10", _fdl(_FDL_NETWORKS, "cifar10", (2, 3, 4)), 2),
     "table3": Experiment("variants of SD and ADP", grid(["none", *_TABLE_3, "sd_chi2", "adp_chi2"]) + _ELEVEN, 3),
-    "weights": Experiment(
-        "the regularizers' weights",
-        grid(
-            [
-                "none",
-                "noise_only",
-                "sd_0.05",
-                "sd_0.1",
-                "sd_0.15",
-                "sd",
-                "adp",
-                "adp_averaged",
-                "adp_swapped",
-                "nc",
-                "nc_0.1",
-            ]
-        ),
-    ),
+    "weights": Experiment("the regularizers' weights", grid(_WEIGHTS)),
     "adp_scale": Experiment(
         "ADP against a summed and an averaged loss",
         grid(_ADP, datasets=(*_CIFARS, "svhn")) + grid(_ADP, datasets=["cifar100"], members=[20]),
@@ -113,7 +110,7 @@ EXPERIMENTS = {
     "table10": Experiment("TreeNets of 2 to 5", grid(_THREE, members=_SIZES), 10),
     "table11": Experiment("other ensembles of 2 to 11", grid(_THREE, ["batch", "deep"], members=_SIZES) + _ELEVEN, 11),
     "fig3": Experiment("ensemble sizes", grid(["none", "sd"], COMPARED, members=_SIZES)),
-    "table5": Experiment("split levels", sum((grid(_THREE, split=level) for level in range(5)), ()), 5),
+    "table5": Experiment("split levels", _SPLITS, 5),
     "table4": Experiment("a deeper network", grid(_THREE, network="resnet44"), 4),
     "fig7": Experiment("BatchEnsemble on a split batch", grid(["none", "split_batch", "adp", "sd"], ["batch"])),
     "table2": Experiment("OOD detection", grid(_TABLE_1, COMPARED, _CIFARS), 2),
@@ -124,12 +121,13 @@ EXPERIMENTS = {
     "table9": Experiment("20 members on CIFAR-100", grid(_THREE, datasets=["cifar100"], members=[20]), 9),
     "fdl3": Experiment("FDL on CIFAR-100", _fdl(_FDL_NETWORKS, "cifar100", (2, 3, 4)), 3),
 }
-_ARMS = (
-    *("none", "noise_only", "noise_8", "noise_16", "noise_32", "noise_512"),
-    *("noise_low_pass", "noise_high_pass", "noise_grey", "noise_training"),
-    *("noise_detached", "noise_first_layer", "noise_first_stage", "none_2x", "gaussian", "augmix", "augmix_noise"),
-)
-_LONGER = sum((grid(["none", "noise_only"], ["deep"], members=[1], length=times) for times in (2, 4, 8)), ())
+
+_AMOUNTS = ("noise_8", "noise_16", "noise_32", "noise_512")
+_SOURCES = ("noise_low_pass", "noise_high_pass", "noise_grey", "noise_training")
+_REACHES = ("noise_detached", "noise_first_layer", "noise_first_stage")
+_RIVALS = ("none_2x", "gaussian", "augmix", "augmix_noise")
+_ARMS = ("none", "noise_only", *_AMOUNTS, *_SOURCES, *_REACHES, *_RIVALS)
+_LONGER = tuple(row for times in (2, 4, 8) for row in grid(["none", "noise_only"], ["deep"], members=[1], length=times))
 _BATCH_NORM = grid(["none", "noise_only", "sd_untracked"])
 _MECHANISM = grid(_ARMS, ["deep"], members=[1]) + grid(["none", "sd"], norm="group") + _BATCH_NORM + _LONGER
 _CHEAP = ("noise_8", "noise_16", "noise_32", "noise_first_layer", "noise_first_stage")

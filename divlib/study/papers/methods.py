@@ -25,7 +25,7 @@ class Method:
         return any(map(user_code.is_own, self.fields.get("regularizer", "").split("+")))
 
 
-def _of(regularizer: str, label: str, **fields: Any) -> Method:
+def _regularized(regularizer: str, label: str, **fields: Any) -> Method:
     return Method(label, {"regularizer": regularizer, **fields})
 
 
@@ -35,31 +35,35 @@ def _fdl(label: str, factors: dict[str, int] | None = None, **fields: Any) -> Me
 
 METHODS = {
     "none": Method("independent"),
-    **{name: _of(name, regularizer.label) for name, regularizer in REGULARIZERS.items()},
+    **{name: _regularized(name, regularizer.label) for name, regularizer in REGULARIZERS.items()},
     "ortho_ood": Method("OrthoInit, OOD", {"regularizer": "sd"}, warm_up=True),
     "ortho_id_ood": Method("OrthoInit, ID+OOD", {"regularizer": "sd+adp"}, warm_up=True),
-    "sd_512": _of("sd", "SD, noise batch 512", noise_batch=512),
-    "sd+adp": _of("sd+adp", "SD+ADP"),
-    "sd_adversarial": _of("sd", "SD, adversarial", noise_source="adversarial"),
-    "sd_weak": _of("sd", "SD, weak noise", noise_source="weak"),
-    "sd_imagenet": _of("sd", "SD, Tiny ImageNet", noise_source="images"),
-    **{f"sd_0{weight}": _of("sd", f"SD, λ = {weight}", lambda_sd=float(weight)) for weight in (".05", ".1", ".15")},
-    **{f"sd_{mode}": _of("sd", f"SD, {mode}", noise_mode=mode) for mode in ("separate", "untracked", "frozen")},
-    "adp_swapped": _of("adp", "ADP, α and β swapped", adp_alpha=0.5, adp_beta=0.125),
-    "adp_averaged": _of("adp", "ADP, averaged", lambda_adp=1),
-    "nc_0.1": _of("nc", "Neg. Corr., λ = .1", lambda_nc=0.1),
+    "sd_512": _regularized("sd", "SD, noise batch 512", noise_batch=512),
+    "sd+adp": _regularized("sd+adp", "SD+ADP"),
+    "sd_adversarial": _regularized("sd", "SD, adversarial", noise_source="adversarial"),
+    "sd_weak": _regularized("sd", "SD, weak noise", noise_source="weak"),
+    "sd_imagenet": _regularized("sd", "SD, Tiny ImageNet", noise_source="images"),
+    "sd_0.05": _regularized("sd", "SD, λ = .05", lambda_sd=0.05),
+    "sd_0.1": _regularized("sd", "SD, λ = .1", lambda_sd=0.1),
+    "sd_0.15": _regularized("sd", "SD, λ = .15", lambda_sd=0.15),
+    "sd_separate": _regularized("sd", "SD, separate", noise_mode="separate"),
+    "sd_untracked": _regularized("sd", "SD, untracked", noise_mode="untracked"),
+    "sd_frozen": _regularized("sd", "SD, frozen", noise_mode="frozen"),
+    "adp_swapped": _regularized("adp", "ADP, α and β swapped", adp_alpha=0.5, adp_beta=0.125),
+    "adp_averaged": _regularized("adp", "ADP, averaged", lambda_adp=1),
+    "nc_0.1": _regularized("nc", "Neg. Corr., λ = .1", lambda_nc=0.1),
     "none_2x": Method("independent, twice the epochs", factors={"epochs": 2}),
-    **{f"noise_{n}": _of("noise_only", f"{n} noise images", noise_batch=n) for n in (8, 16, 32, 512)},
-    "noise_low_pass": _of("noise_only", "low-pass noise", noise_source="low_pass"),
-    "noise_high_pass": _of("noise_only", "high-pass noise", noise_source="high_pass"),
-    "noise_grey": _of("noise_only", "flat grey", noise_source="grey"),
-    "noise_training": _of("noise_only", "more training images", noise_source="training"),
-    "noise_detached": _of("noise_only", "no gradient through the noise", noise_gradient=False),
-    "noise_first_layer": _of("noise_only", "noise in the first layer", noise_until="relu"),
-    "noise_first_stage": _of("noise_only", "noise up to the first stage", noise_until="stage1"),
+    **{f"noise_{n}": _regularized("noise_only", f"{n} noise images", noise_batch=n) for n in (8, 16, 32, 512)},
+    "noise_low_pass": _regularized("noise_only", "low-pass noise", noise_source="low_pass"),
+    "noise_high_pass": _regularized("noise_only", "high-pass noise", noise_source="high_pass"),
+    "noise_grey": _regularized("noise_only", "flat grey", noise_source="grey"),
+    "noise_training": _regularized("noise_only", "more training images", noise_source="training"),
+    "noise_detached": _regularized("noise_only", "no gradient through the noise", noise_gradient=False),
+    "noise_first_layer": _regularized("noise_only", "noise in the first layer", noise_until="relu"),
+    "noise_first_stage": _regularized("noise_only", "noise up to the first stage", noise_until="stage1"),
     "gaussian": Method("Gaussian augmentation", {"augmentation": "gaussian"}),
     "augmix": Method("AugMix", {"augmentation": "augmix"}),
-    "augmix_noise": _of("noise_only", "AugMix with noise", augmentation="augmix"),
+    "augmix_noise": _regularized("noise_only", "AugMix with noise", augmentation="augmix"),
     "split_batch": Method("independent, split batch", {"split_batch": True}, architectures=("batch",)),
     "single": _fdl("one network"),
     "fdl": _fdl("FDL"),
@@ -82,11 +86,10 @@ def method_key(name: str) -> str:
 
 
 def get_method(key: str) -> Method:
-    return METHODS.get(key) or _of(key, "+".join(map(user_code.unhashed, key.split("+"))))
+    return METHODS.get(key) or _regularized(key, "+".join(map(user_code.unhashed, key.split("+"))))
 
 
-def coherent(row: Row) -> bool:
-    """Whether there can be such a run."""
+def can_exist(row: Row) -> bool:
     return (
         row.architecture in get_method(row.method).architectures
         and (row.split is None or row.architecture == "tree")

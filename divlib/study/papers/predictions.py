@@ -19,9 +19,8 @@ def _predicted(
     return Claim("why", section, "mechanism", text, first, second, ours=True, predicted=True, seen=0, **options)
 
 
-def _gains(text: str, length: int | None = None) -> Claim:
-    sides = (single("noise_only", length=length),), (single("none", length=length),)
-    return _predicted(text, *sides, "Does it outlast short training?") if length else _predicted(text, *sides)
+def _gains(text: str, length: int | None = None, **options: Any) -> Claim:
+    return _predicted(text, (single("noise_only", length=length),), (single("none", length=length),), **options)
 
 
 def _keeps(text: str, method: str, expect: Literal["higher", "lower"] = "higher") -> Claim:
@@ -43,6 +42,7 @@ PREDICTIONS = (
     _predicted("With group norm, SD gains nothing (TreeNet)",
                (Row("sd", norm="group"),), (Row("none", norm="group"),), expect="equal"),
     _predicted("Untracked, SD gains nothing (TreeNet)", (Row("sd_untracked"),), (Row("none"),), expect="equal"),
-    *(_gains(f"The gain outlasts {length} times the epochs", length) for length in (2, 4, 8)),
+    *(_gains(f"The gain outlasts {length} times the epochs", length, section="Does it outlast short training?")
+      for length in (2, 4, 8)),
 )
 # fmt: on

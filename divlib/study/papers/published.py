@@ -18,9 +18,13 @@ def _read(name: str) -> pd.DataFrame:
 
 @cache
 def _cells() -> dict[tuple[Any, ...], dict[int, dict[str, Any]]]:
+    """Each printed cell, by its row, metric and severity, and then by its table."""
+    keys = (*Row().cells(), "metric", "severity")
+    printed = pd.concat([_read("mehrtens"), _read("fdl")]).fillna({"variant": ""})
     cells: dict[tuple[Any, ...], dict[int, Any]] = {}
-    for cell in pd.concat([_read("mehrtens"), _read("fdl")]).fillna({"variant": ""}).to_dict("records"):
-        cells.setdefault(tuple(cell[key] for key in (*Row().cells(), "metric", "severity")), {})[cell["table"]] = cell
+    for cell in printed.to_dict("records"):
+        tables = cells.setdefault(tuple(cell[key] for key in keys), {})
+        tables[cell["table"]] = cell
     return cells
 
 
@@ -32,7 +36,8 @@ def published(row: Row, metric: str, severity: int, table: int | None = None) ->
 
 def published_mean(row: Row, metric: str, severity: int) -> float:
     """NaN where the papers print none."""
-    return cell["mean"] if (cell := published(row, metric, severity)) else math.nan
+    cell = published(row, metric, severity)
+    return cell["mean"] if cell else math.nan
 
 
 def published_difference(first: Sequence[Row], second: Sequence[Row], metric: str, severity: int) -> float:
@@ -56,4 +61,5 @@ def fdl_preset(network: str, dataset: str, members: int) -> dict[str, Any]:
     if (rows.dataset == dataset).any():
         rows = rows[rows.dataset == dataset]
     nearest = rows.iloc[int((rows.members - members).abs().argmin())]
-    return {str(k): v for k, v in nearest.drop(["architecture", "dataset", "members"]).dropna().items()}
+    fields = nearest.drop(["architecture", "dataset", "members"]).dropna()
+    return {str(name): value for name, value in fields.items()}

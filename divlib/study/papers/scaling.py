@@ -11,8 +11,17 @@ from divlib.study.papers.rows import Row
 
 # FDL's MNIST routine, from the authors' code.
 _MNIST: dict[str, Any] = {
-    **{"batch_size": 256, "crop": 0, "flip": False, "schedule": "constant", "weight_decay": 1e-4, "nesterov": False},
-    **{"pretrain_optimizer": "adadelta", "lr": 0.1, "momentum": 0.95, "fdl_lr": 2e-4, "head_lr": 1e-3},
+    "batch_size": 256,
+    "crop": 0,
+    "flip": False,
+    "schedule": "constant",
+    "weight_decay": 1e-4,
+    "nesterov": False,
+    "pretrain_optimizer": "adadelta",
+    "lr": 0.1,
+    "momentum": 0.95,
+    "fdl_lr": 2e-4,
+    "head_lr": 1e-3,
     "similarity_delay": 1,
 }
 _FOR_IMAGENET = {name: {"backbone": f"torchvision/{name}"} for name in ("resnet18", "resnet50")}
@@ -23,12 +32,12 @@ _FULL_SIZE: dict[str, dict[str, Any]] = {
 }
 
 
-def scaled(row: Row, profile: Profile, seed: int, overrides: dict[str, Any]) -> Spec:
+def spec_at_scale(row: Row, profile: Profile, seed: int, overrides: dict[str, Any]) -> Spec:
     """Overrides replace the profile's settings, but not the fields that make the row what it is."""
-    method, network = get_method(row.method), _network(row.network, profile)
-    fields: dict[str, Any] = (
-        profile.settings | _data(row, profile) | network | {"architecture": row.architecture, "seed": seed}
-    )
+    method = get_method(row.method)
+    network = _network(row.network, profile)
+    fields: dict[str, Any] = profile.settings | _data(row, profile) | network
+    fields |= {"architecture": row.architecture, "seed": seed}
     if row.is_fdl:
         fields |= _fdl(row, profile)
     fields |= overrides

@@ -8,10 +8,10 @@ from typing import Any
 from divlib.datasets import BUILTIN
 from divlib.spec import Spec, check_fields, import_user_code
 from divlib.study.papers.experiments import get_experiment
-from divlib.study.papers.methods import coherent, get_method, method_key
+from divlib.study.papers.methods import can_exist, get_method, method_key
 from divlib.study.papers.profiles import PROFILES, get_profile
 from divlib.study.papers.rows import COMPARED, NETWORKS, Row
-from divlib.study.papers.scaling import scaled
+from divlib.study.papers.scaling import spec_at_scale
 from divlib.text import check_name, coerce_list
 
 # The fields of a spec that pick rows or seeds, and so may be given as lists.
@@ -58,7 +58,7 @@ class Selection:
                 values = [key for key in values if ("fdl" in get_method(key).architectures) == fdl]
             if axis != "seed" and rows:
                 rows = _along(rows, axis, values)
-        return list(filter(coherent, rows))
+        return list(filter(can_exist, rows))
 
     def seeds(self, row: Row) -> Sequence[int]:
         """The user's own regularizer gets three, for an interval, if independent training has as many."""
@@ -70,7 +70,7 @@ class Selection:
         return range(profile.seeds.get(row, profile.least_seeds))
 
     def spec(self, row: Row, seed: int = 0) -> Spec:
-        return scaled(row, PROFILES[self.profile], seed, self.overrides)
+        return spec_at_scale(row, PROFILES[self.profile], seed, self.overrides)
 
     def specs(self, experiments: Iterable[str] = ()) -> list[Spec]:
         """Every run once, in the order in which to make them."""

@@ -47,14 +47,22 @@ class Effect:
         cls, runs: Runs, first: Sequence[Row], second: Sequence[Row], metric: str, severity: int, count: int = 1
     ) -> "Effect":
         """The sum of `metric` over the `first` rows minus that over the `second`, divided by `count`."""
-        records = [runs(row) for row in (*first, *second)]
-        diverged = {seed for seeds in records for seed, record in seeds.items() if record.diverged}
+        by_seed = [runs(row) for row in (*first, *second)]
+        diverged = {seed for records in by_seed for seed, record in records.items() if record.diverged}
+        in_every_row = set.intersection(*map(set, by_seed))
+
+        def side(rows: Sequence[Row], seed: int) -> tuple[float, tuple[str, ...]]:
+            records = [runs(row)[seed] for row in rows]
+            total = sum(record.value(metric, severity) for record in records)
+            return total / count, tuple(record.id for record in records)
+
         pairs = []
-        for seed in sorted(set.intersection(*map(set, records)) - diverged):
-            sides = [[runs(row)[seed] for row in rows] for rows in (first, second)]
-            left, right = (sum(record.value(metric, severity) for record in side) / count for side in sides)
-            pairs.append(Pair(seed, left, right, *(tuple(record.id for record in side) for side in sides)))
-        return cls(tuple(pair for pair in pairs if not math.isnan(pair.difference)), tuple(sorted(diverged)))
+        for seed in sorted(in_every_row - diverged):
+            first_value, first_ids = side(first, seed)
+            second_value, second_ids = side(second, seed)
+            if not math.isnan(first_value - second_value):
+                pairs.append(Pair(seed, first_value, second_value, first_ids, second_ids))
+        return cls(tuple(pairs), tuple(sorted(diverged)))
 
     @property
     def mean(self) -> float:
@@ -128,11 +136,16 @@ def published_effect(claim: Claim) -> float | None:
 def largest_profile(effects: Mapping[str, Effect]) -> str | None:
     """The largest profile with three pairs; failing that, the largest with any."""
     names = [name for name in reversed(PROFILES) if PROFILES[name].decides and name in effects]
-    return next((name for least in (FEWEST_PAIRS, 1) for name in names if effects[name].tried >= least), None)
+    with_enough = [name for name in names if effects[name].tried >= FEWEST_PAIRS]
+    with_any = [name for name in names if effects[name].tried]
+    return next(iter(with_enough or with_any), None)
 
 
 def holm(p_values: Sequence[float]) -> list[bool]:
-    """Which of them survive Holm's correction."""
-    order = np.argsort(p_values)
-    survives = np.logical_and.accumulate(np.take(p_values, order) <= ALPHA / np.arange(len(order), 0, -1))
-    return survives[np.argsort(order)].tolist()
+    """Which of them survive Holm's correction: from the smallest on, while each is within α over the number left."""
+    survives = [False] * len(p_values)
+    for rank, index in enumerate(np.argsort(p_values)):
+        if not p_values[index] <= ALPHA / (len(p_values) - rank):
+            break
+        survives[index] = True
+    return survives

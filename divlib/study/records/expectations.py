@@ -48,7 +48,7 @@ def of_the_protocol(runs: Runs) -> list[Expectation]:
         {"shortfall at 1e-4": printed, "at 1e-3": default},
     )
 
-    seeds = _finished(runs, SD).keys() & _finished(runs, INDEPENDENT).keys()
+    seeds = _not_diverged(runs, SD).keys() & _not_diverged(runs, INDEPENDENT).keys()
     late = [[settled(runs(row)[seed], "test_accuracy_5") for row in (SD, INDEPENDENT)] for seed in seeds]
     gain = _mean([sd - independent for sd, independent in late])
     shift = Expectation("SD gains under shift", gain >= LEAST_GAIN if seeds else None, {"gain": gain})
@@ -88,7 +88,7 @@ def of_the_fresh_pairs(runs: Runs) -> list[Expectation]:
     ]
 
 
-def _finished(runs: Runs, row: Row) -> dict[int, Record]:
+def _not_diverged(runs: Runs, row: Row) -> dict[int, Record]:
     return {seed: record for seed, record in runs(row).items() if not record.diverged}
 
 
@@ -98,12 +98,12 @@ def _mean(values: list[float]) -> float:
 
 def _shortfall(runs: Runs, row: Row) -> float:
     """How far seed 0 ends below the published clean accuracy."""
-    record = _finished(runs, row).get(0)
+    record = _not_diverged(runs, row).get(0)
     return round(published_mean(INDEPENDENT, "accuracy", 0) - record.value("accuracy"), 6) if record else math.nan
 
 
 def _nearest_reading(runs: Runs, row: Row, metric: str) -> str | None:
-    records = _finished(runs, row).values()
+    records = _not_diverged(runs, row).values()
     theirs = published_mean(row, f"{metric}_scaled", 5)
     distances = {way: abs(_mean([one.value(metric + way, 5) for one in records]) - theirs) for way in TEMPERATURES}
     return min(distances, key=distances.__getitem__) if records else None

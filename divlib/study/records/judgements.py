@@ -49,8 +49,10 @@ class Judgement:
     @property
     def holds_published(self) -> bool | None:
         """Whether our interval holds the published effect; None without either, or without a verdict."""
-        (low, high), published = self.effect.interval, self.published
-        return low <= published <= high if published is not None and self.at_scale and self.effect.enough else None
+        if self.published is None or not (self.at_scale and self.effect.enough):
+            return None
+        low, high = self.effect.interval
+        return low <= self.published <= high
 
 
 def judge(sources: Sequence[Results], claims: Sequence[Claim] = CLAIMS) -> list[Judgement]:

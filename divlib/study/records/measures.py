@@ -104,9 +104,11 @@ class Measure:
         name, *choices = text.split("/")
         if member := re.fullmatch(r"member([1-9]\d*)_accuracy", text):
             return Measure("member_accuracy", member=int(member[1]))
-        takes = (
-            ("score", "set") if Measure(name).quantity.section == "ood" else ("group",) * (name in ("accuracy", "nll"))
-        )
+        takes = []
+        if Measure(name).quantity.section == "ood":
+            takes = ["score", "set"]
+        elif name in ("accuracy", "nll"):
+            takes = ["group"]
         if len(choices) > len(takes):
             raise ValueError(f"the measure {text!r} has too many parts")
         return Measure(name, **dict(zip(takes, choices, strict=False)))  # type: ignore[arg-type]

@@ -39,13 +39,17 @@ class Record:
         """The hardware, kernels and fast paths of the training. Times compare only between runs that share them."""
         environment = self.content["environment"]
         paths = {name: value for name, value in environment["speed"].items() if value}
-        version = paths.pop("kernels", None)  # True stands for the first
-        ours = version and not paths.keys() & {"bf16", "batched", "compile"}
-        kernels = "PyTorch's" if not ours else "divlib's" if version is True else f"version {version} of divlib's"
+        version = paths.pop("kernels", None)
+        if not version or paths.keys() & {"bf16", "batched", "compile"}:
+            kernels = "PyTorch's"
+        elif version is True:  # the first version
+            kernels = "divlib's"
+        else:
+            kernels = f"version {version} of divlib's"
+        processor = environment["hardware"]
+        if "instructions" in environment:
+            processor += f" ({environment['instructions']})"
         settings = "".join(f", {name} = {value}" for name, value in paths.items())
-        processor = environment["hardware"] + (
-            f" ({environment['instructions']})" if "instructions" in environment else ""
-        )
         return f"{processor} with {kernels} kernels{settings}"
 
     def table(self, name: str) -> pd.DataFrame:

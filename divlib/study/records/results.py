@@ -76,8 +76,10 @@ def largest_first(sources: Iterable[Results]) -> list[Results]:
 
 def sources(selection: Selection, root: Path, fresh: bool) -> Iterator[Results]:
     """The chosen profile first, then each other real profile that has records."""
-    others = [name for name, profile in PROFILES.items() if profile.decides and name != selection.profile]
-    for profile in (selection.profile, *others) if PROFILES[selection.profile].decides else [selection.profile]:
+    profiles = [selection.profile]
+    if PROFILES[selection.profile].decides:
+        profiles += [name for name, profile in PROFILES.items() if profile.decides and name != selection.profile]
+    for profile in profiles:
         own = {path.name for path in (root / profile).glob("*.json")}
         shipped = set() if fresh else {path.name for path in (SHIPPED / profile).glob("*.json")}
         chosen = replace(selection, profile=profile)

@@ -70,7 +70,8 @@ _TABLES = {name: TypedDict(name, {key: list[kind] for key, kind in kinds.items()
 
 def check(content: dict[str, Any]) -> None:
     """What the types of `Content` cannot say."""
-    if (found := Spec.stored(content["spec"]).id) != content["id"]:
+    found = Spec.stored(content["spec"]).id
+    if found != content["id"]:
         raise ValueError(f"its spec has the id {found}, not {content['id']}")
     if content["status"] == "finished" and not content["severity"]:
         raise ValueError("it is finished, but has no scores")

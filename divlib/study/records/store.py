@@ -36,14 +36,16 @@ class Store:
     def weights(self, id: str) -> Path | None:
         """The trained model of a record. Like records, a shipped one comes before the user's."""
         folders = [self.folder] if self.fresh else [MODELS / self.profile, self.folder]
-        return next((path for folder in folders if (path := folder / f"{id}.safetensors").is_file()), None)
+        paths = [folder / f"{id}.safetensors" for folder in folders]
+        return next(filter(Path.is_file, paths), None)
 
     def scorable(self, spec: Spec) -> tuple[Path, Path] | None:
         """A record and the weights that it was made from: the user's own, or else shipped ones.
 
         Shipped weights never stand in for a run that the user has trained.
         """
-        own, shipped = self.own(spec), self.shipped(spec)
+        own = self.own(spec)
+        shipped = self.shipped(spec)
         if own.exists() and own.with_suffix(".safetensors").exists():
             return own, own.with_suffix(".safetensors")
         weights = MODELS / self.profile / f"{spec.id}.safetensors"
@@ -54,12 +56,13 @@ class Store:
 
     def light_checkpoints(self, spec: Spec) -> list[Path]:
         folders = [self.folder] if self.fresh else [self.folder, LIGHT_CHECKPOINTS]
-        return [path for folder in folders if (path := folder / f"{spec.id}.light").is_file()]
+        paths = [folder / f"{spec.id}.light" for folder in folders]
+        return [path for path in paths if path.is_file()]
 
     def get(self, spec: Spec) -> Record | None:
         """The run's record, unless it was made from other images than the user's path holds now."""
         paths = [self.own(spec)] if self.fresh else [self.shipped(spec), self.own(spec)]
-        record = next((readable(path) for path in paths if path.is_file()), None)
+        record = next((read_or_warn(path) for path in paths if path.is_file()), None)
         return None if record and self._outdated(spec, record) else record
 
     def set_aside(self, spec: Spec) -> None:
@@ -90,7 +93,7 @@ class Store:
     def all(self) -> list[Record]:
         folders = [self.folder] if self.fresh else [self.folder, SHIPPED / self.profile]
         paths = {path.name: path for folder in folders for path in sorted(folder.glob("[!.]*.json"))}
-        return list(filter(None, map(readable, paths.values())))
+        return list(filter(None, map(read_or_warn, paths.values())))
 
     def check_writable(self) -> None:
         if self.folder.resolve().is_relative_to(SHIPPED):
@@ -105,10 +108,11 @@ def records_folder(given: str | Path) -> Path:
     return folder
 
 
-def readable(path: Path) -> Record | None:
+def read_or_warn(path: Path) -> Record | None:
     """One bad file should not stop a sweep or the book, so it is named and left out."""
     try:
-        if (record := Record.read(path)).id != path.stem:
+        record = Record.read(path)
+        if record.id != path.stem:
             raise ValueError(f"{path} holds the run {record.id}: a record's name must be its id")
     except (ValueError, OSError) as error:
         warnings.warn(f"{error}; going on without it", stacklevel=1)

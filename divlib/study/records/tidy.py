@@ -9,7 +9,7 @@ import pandas as pd
 
 from divlib.spec import Spec
 from divlib.study.papers.experiments import EXPERIMENTS
-from divlib.study.papers.methods import METHODS, coherent, get_method
+from divlib.study.papers.methods import METHODS, can_exist, get_method
 from divlib.study.papers.profiles import get_profile
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
@@ -33,12 +33,14 @@ def load_records(profile: str, records: str | Path = "runs") -> pd.DataFrame:
     Your own regularizer's method is MODULE:FUNCTION, and its variant the hash of its source.
     """
     get_profile(profile)
-    selection, lines = Selection(profile), []
-    rows = sorted({row: None for experiment in EXPERIMENTS.values() for row in experiment.rows}, key=_plainness)
-    planned = {selection.spec(row).id: row for row in reversed(rows)}
+    selection = Selection(profile)
     store = Store(profile, records_folder(records))
+    planned = _planned_rows(selection)
+    lines = []
     for record in store.all():
-        names = _names(record.spec.replace(seed=0), planned, selection)
+        spec = record.spec.replace(seed=0)
+        row, changes = (planned[spec.id], []) if spec.id in planned else _nearest_row(spec, selection)
+        names = _names(row, changes) | {"dataset": spec.dataset, "members": spec.members}
         lines += [line | names for line in lines_of(record, store)]
     return pd.DataFrame(lines, columns=COLUMNS).sort_values(KEYS[1:], ignore_index=True)
 
@@ -46,38 +48,46 @@ def load_records(profile: str, records: str | Path = "runs") -> pd.DataFrame:
 def lines_of(record: Record, store: Store) -> list[dict[str, Any]]:
     """A record's rows, but for the names of its method and variant."""
     run = record.spec.fields() | {"id": record.id, "has_weights": store.weights(record.id) is not None}
-    return [
-        run | {"severity": severity} | {column: record.value(measure, severity) for column, measure in MEASURES.items()}
-        for severity in record.content["severity"].get("severity", [0])
-    ]
+    lines = []
+    for severity in record.content["severity"].get("severity", [0]):
+        values = {column: record.value(measure, severity) for column, measure in MEASURES.items()}
+        lines.append(run | {"severity": severity} | values)
+    return lines
 
 
-def _plainness(row: Row) -> tuple[bool, bool]:
-    """Of two rows with one spec, such as a TreeNet and its split level 3, the plainer names the run."""
-    return bool(row.cells()["variant"]), row.dataset != Row.dataset
+def _planned_rows(selection: Selection) -> dict[str, Row]:
+    """The experiments' rows, by the id of their seed 0.
+
+    Of two rows with one spec, such as a TreeNet and its split level 3, the plainer names the run.
+    """
+    rows = dict.fromkeys(row for experiment in EXPERIMENTS.values() for row in experiment.rows)
+    plainest_first = sorted(rows, key=lambda row: (bool(row.cells()["variant"]), row.dataset != Row.dataset))
+    return {selection.spec(row).id: row for row in reversed(plainest_first)}
 
 
-def _names(spec: Spec, planned: dict[str, Row], selection: Selection) -> dict[str, Any]:
-    row, changed = (planned[spec.id], []) if spec.id in planned else _nearest(spec, selection)
-    cells = row.cells()
-    return cells | {
-        "method": "/".join([re.sub(r"@\w+", "", row.method), *changed]),
-        "architecture": "/".join(filter(None, (cells["architecture"], cells["variant"]))),
-        "dataset": spec.dataset,
-        "members": spec.members,
-        "variant": " ".join([cells["variant"], *re.findall(r"@\w+", row.method), *changed]).strip(),
-    }
-
-
-def _nearest(spec: Spec, selection: Selection) -> tuple[Row, list[str]]:
-    """The row that differs from a run in the fewest fields, and those fields."""
-    found, ours, meaning = [], spec.fields(), spec.meaning()
+def _nearest_row(spec: Spec, selection: Selection) -> tuple[Row, list[str]]:
+    """The row that differs from a run in the fewest fields, and those fields as NAME=VALUE."""
+    fields = spec.fields()
+    meaning = spec.meaning()
     architecture = meaning.get("architecture", Spec.architecture)
-    for key in (*METHODS, spec.recipe.regularizer):
-        method, row = get_method(key), Row(key, architecture, spec.dataset, spec.members)
-        if coherent(row) and method.fields.get("regularizer", "none") == ours["regularizer"]:
+    candidates = []
+    for method in (*METHODS, spec.recipe.regularizer):
+        row = Row(method, architecture, spec.dataset, spec.members)
+        if can_exist(row) and get_method(method).fields.get("regularizer", "none") == fields["regularizer"]:
             with suppress(ValueError):
                 theirs = selection.spec(row).meaning()
-                differing = [name for name in ours if meaning.get(name) != theirs.get(name)]
-                found.append((row, [f"{name}={ours[name]}" for name in differing]))
-    return min(found, key=lambda candidate: len(candidate[1]))
+                changes = [f"{name}={fields[name]}" for name in fields if meaning.get(name) != theirs.get(name)]
+                candidates.append((row, changes))
+    return min(candidates, key=lambda candidate: len(candidate[1]))
+
+
+def _names(row: Row, changes: list[str]) -> dict[str, str]:
+    """The method, architecture and variant of a run that differs from `row` by `changes`."""
+    cells = row.cells()
+    hashes = re.findall(r"@\w+", row.method)
+    method = re.sub(r"@\w+", "", row.method)
+    return {
+        "method": "/".join([method, *changes]),
+        "architecture": "/".join(filter(None, (cells["architecture"], cells["variant"]))),
+        "variant": " ".join([cells["variant"], *hashes, *changes]).strip(),
+    }

@@ -11,15 +11,9 @@ import pandas as pd
 from filelock import FileLock
 from torch import Tensor
 
-from divlib.datasets import (
-    BUILTIN,
-    Dataset,
-    fingerprint,
-    load_official_corruption,
-    load_unlabelled,
-)
+from divlib.datasets import BUILTIN, Dataset, fingerprint, load_official_corruption, load_unlabelled
 from divlib.files import atomic
-from divlib.models import load, save
+from divlib.models import Ensemble, load, save
 from divlib.spec import Spec, import_user_code
 from divlib.study.records import FORMAT, TABLES, Record, Store
 from divlib.study.records.identity import identity, labelled_images
@@ -49,11 +43,10 @@ def run(
     kept or shipped weights are scored again. `shared` notes in the record that other runs used its GPU meanwhile.
     """
     store.check_writable()
-    spec = Spec.of(
-        **import_user_code(spec.fields())
-    )  # a worker imports anew what the user has named; no file names anything
+    spec = Spec.of(**import_user_code(spec.fields()))  # a worker gets the user's functions by name, and imports them
+    speed = (speed or Speed()).resolved(spec.is_ours)
+    path = store.own(spec)
     store.folder.mkdir(parents=True, exist_ok=True)
-    speed, path = (speed or Speed()).resolved(spec.is_ours), store.own(spec)
     with FileLock(store.folder / f".{spec.id}.lock", timeout=-1 if wait else 0), one_thread(), no_subnormals():
         for leftover in store.folder.glob(f".{spec.id}.*.part"):
             leftover.unlink()
@@ -70,8 +63,11 @@ def run(
 def load_data(spec: Spec, trained_on: str | int | None = None) -> tuple[Dataset, dict[str, Tensor], Tensor | None]:
     """The data set, its OOD sets, and the pool of noise images if the recipe draws from one."""
     data = labelled_images(spec, trained_on)
-    names = ["photos"] if spec.dataset == "digits" else [n for n in ("tinyimagenet", "svhn") if n != spec.dataset]
-    if spec.dataset not in BUILTIN:
+    if spec.dataset == "digits":
+        names = ["photos"]
+    elif spec.dataset in BUILTIN:
+        names = [name for name in ("tinyimagenet", "svhn") if name != spec.dataset]
+    else:
         names = []
     ood = {name: load_unlabelled(name, data.shape, subset=spec.subset) for name in names}
     if "tinyimagenet" in ood and is_our_network(spec):
@@ -81,15 +77,18 @@ def load_data(spec: Spec, trained_on: str | int | None = None) -> tuple[Dataset,
 
 def _train(spec: Spec, store: Store, speed: Speed, shared: bool, progress: Progress) -> Record:
     checkpoint = store.own(spec, ".checkpoint")
-    if not checkpoint.exists() and (lights := store.light_checkpoints(spec)):
+    lights = store.light_checkpoints(spec)
+    if lights and not checkpoint.exists():
+        furthest = max(lights, key=lambda path: header_of(path).position.step)
         with atomic(checkpoint) as scratch:
-            shutil.copyfile(max(lights, key=lambda path: header_of(path).position.step), scratch)
+            shutil.copyfile(furthest, scratch)
     data, ood, pool = load_data(spec, data_of(checkpoint))
     if spec.corruptions == "official" and spec.shift != "none":
         load_official_corruption(spec.dataset, "fog", 1)  # a missing file should stop the run now, not after training
     model = spec.build(len(data.classes), data.shape, checkpoint)
     model.classes = data.classes
-    curve, scoring = pd.DataFrame(), 0.0
+    curve = pd.DataFrame()
+    scoring_seconds = 0.0
     scores: dict[str, Any] = {name: {} for name in TABLES}
 
     def keep_light_copy(row: dict[str, float]) -> None:
@@ -111,36 +110,50 @@ def _train(spec: Spec, store: Store, speed: Speed, shared: bool, progress: Progr
         save(model, store.own(spec, ".safetensors"))
         start = time.perf_counter()
         scores = tables(spec, model, data, ood, partial(progress, "scoring"))
-        status, scoring = "finished", time.perf_counter() - start
+        scoring_seconds = time.perf_counter() - start
+        status = "finished"
     except Diverged as error:
-        status, curve = "diverged", error.curve if curve.empty else curve
+        status = "diverged"
+        if curve.empty:
+            curve = error.curve
 
+    content = {
+        "format": FORMAT,
+        "id": spec.id,
+        "status": status,
+        "spec": spec.fields(),
+        "data": _identify(data, ood, pool),
+        **scores,
+        "curve": curve.drop(columns=_COSTS, errors="ignore").to_dict("list"),
+        "cost": _cost(model, curve, scoring_seconds),
+        "restarts": header_of(checkpoint).position.restarts if checkpoint.exists() else [],
+        "environment": environment(speed, shared),
+    }
+    return Record(content)
+
+
+def _cost(model: Ensemble, curve: pd.DataFrame, scoring_seconds: float) -> dict[str, float | None]:
     steps, seconds, cpu_seconds = map(float, curve.reindex(columns=_COSTS).sum())
-    cost = {
+    return {
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "seconds_per_step": seconds / steps if steps else None,
         "cpu_seconds_per_step": cpu_seconds / steps if steps else None,
         "training_seconds": seconds,
         "training_cpu_seconds": cpu_seconds,
-        "wall_seconds": seconds + scoring,
+        "wall_seconds": seconds + scoring_seconds,
     }
-    return Record(
-        {"format": FORMAT, "id": spec.id, "status": status, "spec": spec.fields(), "data": _identify(data, ood, pool)}
-        | scores
-        | {"curve": curve.drop(columns=_COSTS, errors="ignore").to_dict("list"), "cost": cost}
-        | {"restarts": header_of(checkpoint).position.restarts if checkpoint.exists() else []}
-        | {"environment": environment(speed, shared)}
-    )
 
 
 def _score_again(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record:
-    if not (scorable := store.scorable(spec)):
+    scorable = store.scorable(spec)
+    if not scorable:
         raise ValueError(f"{spec} has no record with its weights")
     record, weights = scorable
     before = Record.read(record).content
     data, ood, pool = load_data(spec, before["data"]["train"]["fingerprint"])
     images = _identify(data, ood, pool)
-    if changed := [name for name in images if name in before["data"] and before["data"][name] != images[name]]:
+    changed = [name for name in images if name in before["data"] and before["data"][name] != images[name]]
+    if changed:
         raise ValueError(f"the images of {spec.dataset} ({', '.join(changed)}) have changed since the run {spec.id}")
     model = load(weights, spec.own_network(len(data.classes), data.shape))
     scores = tables(spec, model.to(speed.device), data, ood, partial(progress, "scoring"))

@@ -51,10 +51,11 @@ def submit(
     if submitit.SlurmExecutor.affinity() < 0:
         raise ValueError("--slurm needs Slurm's sbatch and srun commands on the PATH")
     options = {name.replace("-", "_"): value for name, value in options.items()}
+    limit = coerce("time", options.pop("time", 240 if minutes is None else round(minutes)), int)
     executor = submitit.SlurmExecutor(store.root / "slurm", max_num_timeout=REQUEUES)
     executor.update_parameters(
         job_name="divlib",
-        time=max(coerce("time", options.pop("time", 240 if minutes is None else round(minutes)), int), FEWEST_MINUTES),
+        time=max(limit, FEWEST_MINUTES),
         signal_delay_s=30,
         array_parallelism=jobs or 256,
         additional_parameters=options,
