@@ -168,7 +168,7 @@ def test_parameters_arrive_as_text():
         "fresh": "false",
         "overrides": "{lr: 1e-4}",
         "regularizers": "none",
-        "records": 2024,
+        "records": "./2024",
         "train": "true",
     }
     parameters = Parameters.of(given)
