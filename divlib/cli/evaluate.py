@@ -34,7 +34,8 @@ def evaluate(
     from divlib.training.speed import pick_device
 
     # An unfinished or damaged run should stop the command before any is scored.
-    models, runs = [Trained.open(folder, pairs(settings)) for folder in dict.fromkeys(folders)], []
+    models = [Trained.open(folder, pairs(settings)) for folder in dict.fromkeys(folders)]
+    runs = []
     with text_output(figures, is_figures, "a run's figures") if figures else nullcontext() as stream:
         for trained in models:
             trained.model.to(pick_device(device))
@@ -43,7 +44,8 @@ def evaluate(
         if stream:
             each = [figures_of(run) for run in runs]
             stream.write(json.dumps(each if len(each) > 1 else each[0], indent=1) + "\n")
-    (table, note), say = comparison(runs), console(stderr=is_stdout(figures)).print
+    table, note = comparison(runs)
+    say = console(stderr=is_stdout(figures)).print
     say(f"{table.to_string()}\n\n{note}")
     reports = {report_path(run.trained.path, "report", test): [run] for run in runs}
     if len(runs) > 1:

@@ -21,5 +21,6 @@ def export(
 
     trained = Trained.open(source, pairs(settings))
     export(trained, file)
-    sides, kind = ", ".join(map(str, trained.shape)), "calibrated" if trained.model.temperature else "uncalibrated"
+    sides = ", ".join(map(str, trained.shape))
+    kind = "calibrated" if trained.model.temperature else "uncalibrated"
     console().print(printable(f"wrote {file}: from images (batch, {sides}) in 0..1 to {kind} probabilities"))

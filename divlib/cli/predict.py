@@ -48,18 +48,22 @@ def predict(
     from divlib.evaluation.decisions import Rules
     from divlib.evaluation.prediction import predictions, read_in_batches
     from divlib.evaluation.predictor import Predictor
-    from divlib.project.outputs import is_stdout, text_output
+    from divlib.project.outputs import editable_output, is_stdout
     from divlib.project.table import Table
     from divlib.project.trained import Trained
     from divlib.training.speed import pick_device
 
-    trained, paths, rules = Trained.open(source, pairs(settings)), find_images(images), None
+    trained = Trained.open(source, pairs(settings))
+    paths = find_images(images)
     predictor = Predictor(trained.model.to(pick_device(device)))
+    rules = None
     if sets or max_error or false_alarms:
         rules = Rules(trained.evidence(data), trained.classes, sets, max_error, false_alarms)
         for shortfall in rules.shortfalls():
             warnings.warn(shortfall, stacklevel=1)
-    table, written, unreadable = Table(trained.classes, probabilities, rules), 0, 0
+    table = Table(trained.classes, probabilities, rules)
+    written = 0
+    unreadable = 0
 
     def report(error: ValueError) -> None:
         nonlocal unreadable
@@ -67,13 +71,14 @@ def predict(
         console(stderr=True).print(f"divlib: {error}")
 
     to_file = file is not None and not is_stdout(file)
-    with text_output(file, table.may_replace, "predictions") as stream, progress_bars(shown=to_file) as bars:
+    with editable_output(file, "predictions") as stream, progress_bars(shown=to_file) as bars:
         task = bars.add_task("predicting", total=None)
         stream.write(table.header())
         for names, batch in read_in_batches(paths, trained.reader(images), report):
             stream.write(table.rows(names, predictions(predictor, batch, rules)))
             stream.flush()
-            bars.update(task, description=f"{(written := written + len(names)):,} images")
+            written += len(names)
+            bars.update(task, description=f"{written:,} images")
     if unreadable:
         raise ValueError(f"{unreadable:,} of {written + unreadable:,} images could not be read, and have no row")
     if to_file:

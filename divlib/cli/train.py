@@ -50,7 +50,8 @@ def train(
         "balance": balance or None,
     }
     given = pairs(settings) | {name: value for name, value in options.items() if value is not None}
-    speed, say = Speed(device=str(pick_device(device)), compile=compile), console().print
+    speed = Speed(device=str(pick_device(device)), compile=compile)
+    say = console().print
     project, dataset = Project.plan(data, out, given, group)
     with project.claimed():
         if project.has_model:
@@ -68,7 +69,8 @@ def train(
 
 
 def _describe(project: "Project", data: "Dataset", speed: "Speed") -> str:
-    spec, (channels, height, width) = project.spec, project.shape
+    spec = project.spec
+    channels, height, width = project.shape
     kind = "grey" if channels == 1 else "colour"
     return (
         f"{len(data.classes)} classes; {len(data.train):,} images to train on, {len(data.validation or ()):,} to "

@@ -2,11 +2,9 @@
 
 from divlib.datasets.arrays import as_images, as_split
 from divlib.datasets.builtin import BUILTIN, DATASETS, load_official_corruption, load_unlabelled
+from divlib.datasets.copies import warn_of_overlap
 from divlib.datasets.files.search import find_images
-from divlib.datasets.holdout import hold_out
-from divlib.datasets.images import read_image
-from divlib.datasets.loading import load_dataset, load_split
-from divlib.datasets.overlap import warn_of_overlap
+from divlib.datasets.loading import hold_out, load_dataset, load_split, read_image
 from divlib.datasets.ranges import RELEASED, Reading
 from divlib.datasets.splits import Dataset, Split, content_order, fingerprint
 

@@ -1,4 +1,4 @@
-"""Images kept on disk, as tensors over memory maps."""
+"""The one cache on disk: of decoded, converted and corrupted images, and of what is slow to work out about them."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ from divlib.files import atomic, data_folder
 
 MEMORY_LIMIT = 2**30  # images of more bytes than this stay on disk
 UNUSED_DAYS = 30  # an entry that nothing has read for this long is deleted
-FORMAT = 2  # rises when decoding changes, so that no older entry is read
+FORMAT = 3  # rises when decoding changes, so that no older entry is read
 _CHECKSUM = 4  # bytes
 
 
@@ -42,8 +42,8 @@ def stack_images(
         pieces = (piece.numpy().tobytes() for piece in images)
         return _mapped(cached_file(f"{key()} {shape}", pieces, size, room=size * copies), shape)
     name = f"{key()} {shape}" if keep and size else None
-    if name and _is_intact(path := _entry(name, ".bin"), size):
-        return _mapped(path, shape)
+    if name and _is_intact(_entry(name, ".bin"), size):
+        return _mapped(_entry(name, ".bin"), shape)
     stacked = torch.empty(shape, dtype=torch.uint8)
     start = 0
     for piece in images:
@@ -78,7 +78,8 @@ def cached_list(key: str, compute: Callable[[], list[Any]]) -> list[Any]:
     """A list that is slow to compute, kept as JSON where the data folder allows it."""
     path = _entry(key, ".list")
     with suppress(OSError):
-        if _is_intact(path, size := path.stat().st_size - _CHECKSUM):
+        size = path.stat().st_size - _CHECKSUM
+        if _is_intact(path, size):
             return json.loads(path.read_bytes()[:size])
     value = compute()
     with suppress(OSError):
@@ -111,12 +112,9 @@ def as_tensor(array: np.ndarray) -> Tensor:
         return torch.from_numpy(array)
 
 
-def _folder() -> Path:
-    return data_folder() / "cache" / "images"
-
-
 def _entry(key: str, suffix: str) -> Path:
-    return _folder() / (hashlib.sha256(f"{FORMAT} {key}".encode()).hexdigest()[:24] + suffix)
+    name = hashlib.sha256(f"{FORMAT} {key}".encode()).hexdigest()[:24]
+    return data_folder() / "cache" / "images" / f"{name}{suffix}"
 
 
 def _mapped(path: Path, shape: tuple[int, ...]) -> Tensor:

@@ -4,17 +4,21 @@ A perceptual hash with a fixed threshold joins much of a set whose images are al
 So a few images count as copies only if they are much nearer to each other than to the rest of their class.
 """
 
+from itertools import combinations
+
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from divlib.datasets.errors import warn
 from divlib.datasets.splits import Split, content_ranks
 
 SIDE = 8  # of the grey thumbnails that are compared
 FARTHEST = 8  # grey levels, as a root mean square
 GAP = 2  # how many times as far away the next image must be
 MOST = 32  # copies of one image, and never more than half of a class
+TOO_GOOD = "so scores on them will look too good"
 
 
 def find_copies(small: np.ndarray, labels: Tensor, ranks: Tensor) -> Tensor:
@@ -42,6 +46,29 @@ def units_of(copies: Tensor, groups: Tensor | None) -> Tensor:
     return _components(np.stack([images, len(images) + owners]), 2 * len(images))[images]
 
 
+def warn_of_overlap(splits: dict[str, Split]) -> None:
+    """Warn, with counts, of identical images, near copies and groups that two of the named splits share."""
+    ranks = content_ranks(*(split.images for split in splits.values()))
+    small = np.concatenate([thumbnails(split.images) for split in splits.values()])
+    copies = find_copies(small, torch.cat([split.labels.cpu() for split in splits.values()]), ranks)
+    places = torch.arange(len(ranks)).split([len(split) for split in splits.values()])
+    warn_of_shared(splits, dict(zip(splits, places, strict=True)), ranks, copies)
+
+
+def warn_of_shared(splits: dict[str, Split], places: dict[str, Tensor], ranks: Tensor, copies: Tensor) -> None:
+    """`warn_of_overlap`, where all the images' `ranks` and `copies` are known, and each split's `places` in them."""
+    for first, second in combinations(splits, 2):
+        identical, copied = (torch.isin(keys[places[second]], keys[places[first]]) for keys in (ranks, copies))
+        shared = {"are identical to": identical, "are near copies of": copied & ~identical}
+        earlier = splits[first].groups
+        later = splits[second].groups
+        if earlier is not None and later is not None:
+            shared["share a group with"] = torch.isin(later, earlier)
+        for relation, found in shared.items():
+            if found.any():
+                warn(f"{found.sum():,} of {len(found):,} {second} images {relation} {first} images, {TOO_GOOD}")
+
+
 def thumbnails(images: Tensor) -> np.ndarray:
     """(N, SIDE * SIDE) whole numbers, so that their distances are exact on any machine."""
     small = np.empty((len(images), SIDE * SIDE), np.uint8)
@@ -55,7 +82,8 @@ def _near_pairs(small: np.ndarray) -> np.ndarray:
     """(2, pairs): the rows that each find the other before a gap in the distances to their neighbours."""
     from sklearn.neighbors import NearestNeighbors
 
-    if (count := min(MOST, len(small) // 2)) < 2:
+    count = min(MOST, len(small) // 2)
+    if count < 2:
         return np.empty((2, 0), np.int64)
     distances, neighbours = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(small.astype(float)).kneighbors()
     gaps = (GAP * distances[:, :-1] < distances[:, 1:]) & (distances[:, :-1] <= FARTHEST * SIDE)

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -11,28 +12,20 @@ from torch import Tensor
 from divlib.datasets.cache import content_key, stack_images
 from divlib.datasets.copies import find_copies, thumbnails, units_of
 from divlib.datasets.errors import warn
-from divlib.datasets.ranges import RELEASED, Reading, check_reading
 from divlib.datasets.splits import Split, content_ranks
 
+# From the images' labels, `content_ranks` and `find_copies` to numbers that are equal for those which stay together.
+Inseparable = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-def hold_out(
-    split: Split, share: float, reading: Reading | None = None, *, legacy: bool = False
-) -> tuple[Split, Split]:
-    """Cut `share` of each class off a split, and return (rest, held), each in the order it had.
 
-    Identical images and near copies stay on one side, and so does each group, so the share is then only near.
-    Every class keeps at least one image in the rest. A part too large for memory is a memory-mapped copy.
-    With `legacy`, the cut is that of the releases before 0.2.0, which part near copies; `reading="released"` parts
-    identical images too.
-    """
-    if not 0 < share < 1:
-        raise ValueError(f"the share to hold out must lie between 0 and 1, not {share!r}")
-    check_reading(reading)
-    labels, ranks = split.labels.cpu(), content_ranks(split.images)
+def divide(split: Split, share: float, inseparable: Inseparable) -> tuple[Split, Split]:
+    """(rest, held), each in the order that it had."""
+    labels = split.labels.cpu()
+    ranks = content_ranks(split.images)
+    together = inseparable(labels, ranks, find_copies(thumbnails(split.images), labels, ranks))
     order = canonical_order(ranks, labels)
     groups = None if split.groups is None else split.groups.cpu()[order]
-    copies = ranks if legacy or reading == RELEASED else find_copies(thumbnails(split.images), labels, ranks)
-    held = choose(labels[order], copies[order], groups, share, reading)
+    held = choose_held_out(labels[order], together[order], groups, share)
     return take(split, order[~held].sort().values), take(split, order[held].sort().values)
 
 
@@ -41,26 +34,26 @@ def canonical_order(ranks: Tensor, labels: Tensor) -> Tensor:
     return torch.from_numpy(np.lexsort((labels.numpy(), ranks.numpy())))
 
 
-def choose(labels: Tensor, copies: Tensor, groups: Tensor | None, share: float, reading: Reading | None) -> Tensor:
+def choose_held_out(labels: Tensor, copies: Tensor, groups: Tensor | None, share: float) -> Tensor:
     """A mask of the images to hold out, of images that are in canonical order. Equal `copies` stay together."""
     if not (labels.bincount() > 1).any():
         raise ValueError(f"cannot hold out any of {len(labels)} images: no class has more than one")
-    if reading == RELEASED:
-        return _leading_share(labels, share)
     if groups is None:
-        firsts, units = map(torch.from_numpy, np.unique(copies, return_index=True, return_inverse=True)[1:])
-        held = _sparing_classes(_leading_share(labels[firsts], share)[units], labels, units)
+        _, firsts, inverse = np.unique(copies, return_index=True, return_inverse=True)
+        units = torch.from_numpy(inverse)
+        held = _sparing_classes(leading_share(labels[firsts], share)[units], labels, units)
     else:
         held = _share_of_groups(labels, units_of(copies, groups), share)
     if not held.any():
         cause = "different images" if groups is None else "groups (those with copies of one image count as one)"
         raise ValueError(f"cannot hold out any of {len(labels):,} images: the classes have too few {cause}")
-    if groups is not None and (missing := sorted(set(labels.tolist()) - set(labels[held].tolist()))):
+    missing = sorted(set(labels.tolist()) - set(labels[held].tolist()))
+    if groups is not None and missing:
         warn(f"too few groups to hold out any image of the classes numbered {missing}")
     return held
 
 
-def _leading_share(labels: Tensor, share: float) -> Tensor:
+def leading_share(labels: Tensor, share: float) -> Tensor:
     """A mask of the first `share` of each class: one image at least if any can be spared, and never a whole class."""
     counts = labels.bincount()
     spare = (counts - 1).clamp(min=0)
@@ -79,12 +72,14 @@ def _share_of_groups(labels: Tensor, units: Tensor, share: float) -> Tensor:
 
     counts = labels.bincount()
     wanted = Fraction(share).limit_denominator(max(10, math.ceil(1 / min(share, 1 - share)))).denominator
-    if (count := min(wanted, len(units.unique()), int(counts.max()))) < 2:
+    count = min(wanted, len(units.unique()), int(counts.max()))
+    if count < 2:
         return torch.zeros_like(labels, dtype=torch.bool)
     with warnings.catch_warnings(action="ignore"):  # of classes that are smaller than the number of folds
         dealt = list(StratifiedGroupKFold(count).split(labels.numpy(), labels.numpy(), units.numpy()))
     masks = (torch.from_numpy(np.isin(np.arange(len(labels)), fold)) for _, fold in dealt)
-    folds = [fold for mask in masks if (fold := _sparing_classes(mask, labels, units)).any()]
+    spared = (_sparing_classes(mask, labels, units) for mask in masks)
+    folds = [fold for fold in spared if fold.any()]
 
     def misfit(fold: Tensor) -> float:
         shares = labels[fold].bincount(minlength=len(counts)).double() / counts.clamp(min=1)

@@ -1,12 +1,17 @@
-"""One way in for every data set."""
+"""The ways in: for a data set, for new labelled images, for one file, and to hold some images out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from torch import Tensor
+
 from divlib.datasets.builtin import DATASETS, SUBSETS, load_builtin
-from divlib.datasets.files.dataset import load_path, load_whole
+from divlib.datasets.earlier import conventions_for
+from divlib.datasets.files.contents import TODAY
+from divlib.datasets.files.dataset import load_path, load_unsplit
 from divlib.datasets.files.listing import Request
-from divlib.datasets.images import reshape_images
+from divlib.datasets.holdout import divide
+from divlib.datasets.images import fit_picture, read_picture, reshape_images
 from divlib.datasets.ranges import RELEASED, Reading, check_reading
 from divlib.datasets.shapes import DEFAULT_MAX_SIDE, Shape, Size, check_channels, check_shape, check_size
 from divlib.datasets.splits import Dataset, Split
@@ -45,10 +50,11 @@ def load_dataset(
     check_name("subset", subset, SUBSETS)
     sides = None if size is None else check_size(size)
     channels = None if channels is None else check_channels(channels)
-    name, path = str(name_or_path), Path(name_or_path).expanduser()
+    name = str(name_or_path)
+    path = Path(name_or_path).expanduser()
     if name and path.exists() and name_or_path not in DATASETS:
-        legacy = legacy or reading == RELEASED
-        return load_path(path, Request(sides, channels, check_size(max_side)[0], group, reading, legacy))
+        conventions = conventions_for(reading, legacy)
+        return load_path(path, Request(conventions, sides, channels, check_size(max_side)[0], group, reading))
     if path.suffix or len(path.parts) > 1:
         raise ValueError(f"there is no file or folder {path}")
     check_name("data set or folder", name, DATASETS)
@@ -62,15 +68,52 @@ def load_dataset(
 
 
 def load_split(
-    path: str | Path, classes: Sequence[str], shape: Shape, reading: Reading | None = None, *, group: str | None = None
+    path: str | Path,
+    classes: Sequence[str],
+    shape: Shape,
+    reading: Reading | None = None,
+    *,
+    group: str | None = None,
+    trained_groups: Collection[int] = (),
 ) -> Split:
     """All the images of a folder, a CSV or an .npz as one Split, whatever splits it names: new data for a model.
 
     `classes`, `shape` and `reading` are those of the data that the model was trained on. A class may be missing, and
-    one that is not in `classes` is refused by name.
+    one that is not in `classes` is refused by name. `trained_groups` are the `groups` of that data: with
+    `group="folder"`, a CSV's folders are matched to them under whichever root they lie.
     """
     check_reading(reading)
     channels, height, width = check_shape(shape)
-    if not (path := Path(path).expanduser()).exists():
+    path = Path(path).expanduser()
+    if not path.exists():
         raise ValueError(f"there is no file or folder {path}")
-    return load_whole(path, Request((height, width), channels, group=group, reading=reading, classes=classes))
+    conventions = TODAY._replace(decode=conventions_for(reading).decode)
+    request = Request(conventions, (height, width), channels, group=group, reading=reading, classes=classes)
+    return load_unsplit(path, request, trained_groups)
+
+
+def read_image(path: str | Path, shape: Shape, reading: Reading | None = None) -> Tensor:
+    """An image file as a uint8 tensor of `shape` (C, H, W), made exactly as `load_dataset` makes it.
+
+    The image is turned upright, laid over white, turned grey or colour, and resized (bilinear, antialiased).
+    Pass the data set's `reading`: without it, the range of a 16-bit or float file is guessed from that file alone.
+    """
+    shape = check_shape(shape)
+    check_reading(reading)
+    return fit_picture(read_picture(Path(path), reading, conventions_for(reading).decode), shape)
+
+
+def hold_out(
+    split: Split, share: float, reading: Reading | None = None, *, legacy: bool = False
+) -> tuple[Split, Split]:
+    """Cut `share` of each class off a split, and return (rest, held), each in the order it had.
+
+    Identical images and near copies stay on one side, and so does each group, so the share is then only near.
+    Every class keeps at least one image in the rest. A part too large for memory is a memory-mapped copy.
+    With `legacy`, the cut is that of the releases before 0.2.0, which part near copies; `reading="released"` parts
+    identical images too.
+    """
+    if not 0 < share < 1:
+        raise ValueError(f"the share to hold out must lie between 0 and 1, not {share!r}")
+    check_reading(reading)
+    return divide(split, share, conventions_for(reading, legacy).inseparable)

@@ -7,8 +7,8 @@ import numpy as np
 
 from divlib.datasets.errors import warn
 
-# A reading gives white for each kind of number wider than a byte, as in {"integers": 4095}. RELEASED stands for all
-# that divlib 0.1.0 did: its guess for each file or array, its search of folders and its splits.
+# A reading gives white for each kind of number wider than a byte, as in {"integers": 4095}. RELEASED settles nothing,
+# and stands for all that divlib 0.1.0 did, which is in earlier.py.
 Reading = dict[str, int] | Literal["released"]
 RELEASED: Final = "released"
 WHITES = {"integers": (255, 1023, 4095, 16383, 65535), "floats": (1, 255)}
@@ -28,7 +28,8 @@ def peaks_of(array: np.ndarray) -> Peaks:
         raise ValueError(f"images must hold numbers, not {array.dtype}")
     if array.dtype in (np.uint8, np.bool_):
         return {}
-    low, high = float(array.min()), float(array.max())
+    low = float(array.min())
+    high = float(array.max())
     if np.isnan(high):
         raise ValueError("images hold NaN pixels")
     if low < 0:
@@ -43,7 +44,8 @@ def settle(peaks: Iterable[Peaks], reading: Reading | None = None) -> Reading:
     """`reading`, completed with the smallest range that holds all the peaks of each kind that it lacks."""
     if reading == RELEASED:
         return RELEASED
-    known, highest = reading or {}, Peaks()
+    known = reading or {}
+    highest = Peaks()
     for found in peaks:
         highest |= {kind: max(high, highest.get(kind, 0)) for kind, high in found.items() if kind not in known}
     return known | {kind: _smallest(kind, high) for kind, high in sorted(highest.items())}
@@ -55,7 +57,8 @@ def white_for(peaks: Peaks, reading: Reading | None) -> int:
         return 255
     ((kind, high),) = peaks.items()
     if not isinstance(reading, dict) or kind not in reading:
-        return 65535 if (white := _smallest(kind, high)) > 255 else white
+        white = _smallest(kind, high)
+        return 65535 if white > 255 else white
     if not _holds(reading[kind], high):
         raise ValueError(f"its values go up to {high:g}, but the data set's {kind} lie in 0..{reading[kind]}")
     return reading[kind]

@@ -45,7 +45,8 @@ def reading_of(source: Any) -> Reading:
     owners = (loader, loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", None))
     generators = (getattr(owner, "generator", None) for owner in owners)
     states = [(one, one.get_state()) for one in generators if isinstance(one, torch.Generator)]
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     try:
         with seeded("range"):
             return settle(_peaks(loader))
@@ -59,7 +60,9 @@ def reading_of(source: Any) -> Reading:
 def _peaks(loader: data.DataLoader) -> Iterator[Peaks]:
     """Until no later batch can widen the range."""
     for batch in loader:
-        yield (peaks := peaks_of(channels_first(as_array(as_pair(batch)[0], "images"))))
+        images, _ = as_pair(batch)
+        peaks = peaks_of(channels_first(as_array(images, "images")))
+        yield peaks
         if all(high >= 2 * WHITES[kind][-2] for kind, high in peaks.items()):
             return
 
@@ -67,7 +70,7 @@ def _peaks(loader: data.DataLoader) -> Iterator[Peaks]:
 def _loader(source: Any) -> data.DataLoader:
     if isinstance(source, data.DataLoader):
         return source
-    return data.DataLoader(source, 256, collate_fn=_arrays, generator=torch.Generator())
+    return data.DataLoader(source, 256, collate_fn=stack_items, generator=torch.Generator())
 
 
 def check_labels(labels: Tensor, classes: int) -> None:
@@ -76,6 +79,7 @@ def check_labels(labels: Tensor, classes: int) -> None:
 
 
 def checked_source(source: Any, batch_size: int) -> Any:
+    """The source as a Split, a DataLoader, or a Dataset that can be indexed."""
     if isinstance(source, Dataset):
         raise ValueError("pass one split of the data set: data.train or data.test")
     if isinstance(source, Split):
@@ -88,9 +92,9 @@ def checked_source(source: Any, batch_size: int) -> Any:
         len(source if isinstance(source, Sized) else None)  # type: ignore[arg-type]
     except TypeError:
         raise ValueError("the data must have a length, which the learning-rate schedule needs") from None
-    return (
-        data.DataLoader(source, batch_size, collate_fn=_arrays) if isinstance(source, data.IterableDataset) else source
-    )
+    if isinstance(source, data.IterableDataset):
+        return data.DataLoader(source, batch_size, collate_fn=stack_items)
+    return source
 
 
 def as_pair(item: Any) -> tuple[Any, Any]:
@@ -101,10 +105,11 @@ def as_pair(item: Any) -> tuple[Any, Any]:
     return item[0], item[1]
 
 
-def _arrays(items: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+def stack_items(items: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     images, labels = zip(*map(as_pair, items), strict=True)
     arrays = [_from_picture(image) if isinstance(image, Image.Image) else np.asarray(image) for image in images]
-    if len(shapes := sorted({array.shape for array in arrays})) > 1:
+    shapes = sorted({array.shape for array in arrays})
+    if len(shapes) > 1:
         raise ValueError(
             f"the Dataset's images differ in shape ({shapes[0]}, {shapes[1]}): resize them in its transform"
         )
@@ -117,4 +122,4 @@ def _from_picture(picture: Image.Image) -> np.ndarray:
 
 
 def collate(items: list[Any], reading: Reading | None = None) -> Split:
-    return as_split(*_arrays(items), reading)
+    return as_split(*stack_items(items), reading)

@@ -10,15 +10,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from divlib.datasets import DATASETS, Dataset, Split, find_images, load_split, load_unlabelled, warn_of_overlap
+from divlib.datasets import DATASETS, Split, find_images, load_split, load_unlabelled, warn_of_overlap
 from divlib.datasets.cache import files_key, stack_images
-from divlib.datasets.copies import copies_in, units_of
-from divlib.datasets.overlap import TOO_GOOD
+from divlib.datasets.copies import TOO_GOOD, copies_in, units_of
 from divlib.evaluation import Scores, evaluate
 from divlib.evaluation.calibration import AT_ONCE, is_calibrated
 from divlib.evaluation.decisions import Rules
 from divlib.evaluation.prediction import predictions
 from divlib.evaluation.predictor import Predictor
+from divlib.project.folder import Project
 from divlib.project.trained import Trained
 
 RATES = {"coverage": 0.9, "max_error": 0.05, "false_alarms": 0.05}  # at which the decisions are tried
@@ -58,7 +58,8 @@ class Assessment:
             warnings.warn(caution, stacklevel=2)
         unfamiliar = {ood: _unfamiliar(ood, trained)} if ood else {}
         scores = evaluate(trained.model, test, shift=shift, ood=unfamiliar, progress=progress)
-        predict, rules = Predictor(trained.model), _rules(trained)
+        predict = Predictor(trained.model)
+        rules = _rules(trained)
         images = pd.concat(_rows(predict, test, rules), ignore_index=True)
         unlabelled = (Split(found, torch.zeros(len(found), dtype=torch.int64)) for found in unfamiliar.values())
         outside = [rows for split in unlabelled if rules for rows in _rows(predict, split, rules)]
@@ -92,34 +93,35 @@ def _test_images(trained: Trained, source: str | None, new: Path | None) -> tupl
             raise ValueError(f"{trained.path} has no test images of its own: give some, with --test")
         data = project.data(source)
         return data.test, data.test_files
-    test = _new_images(new, trained)
-    if project:
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", f".*{TOO_GOOD}")  # of the run's own test images, which are not used
-                data = project.data(source)
-        except ValueError as error:
-            warnings.warn(f"{new} is not checked for copies of the training images: {error}", stacklevel=2)
-        else:
-            _warn_if_seen(test, data)
+    learnt_from = _learnt_from(project, source, new) if project else {}
+    test = _new_images(new, trained, learnt_from)
+    for name, split in learnt_from.items():
+        warn_of_overlap({name: split, "test": test})
     return test, ()
 
 
-def _new_images(path: Path, trained: Trained) -> Split:
+def _learnt_from(project: Project, source: str | None, new: Path) -> dict[str, Split]:
+    """The run's training and validation images, if they are still there."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", f".*{TOO_GOOD}")  # of the run's own test images, which are not used
+            data = project.data(source)
+    except ValueError as error:
+        warnings.warn(f"{new} is not checked for copies of the training images: {error}", stacklevel=2)
+        return {}
+    return {name: split for name, split in {"training": data.train, "validation": data.validation}.items() if split}
+
+
+def _new_images(path: Path, trained: Trained, learnt_from: dict[str, Split]) -> Split:
     """With the run's kind of groups, if they have it."""
     load = partial(load_split, path, trained.classes, trained.shape, trained.reading)
+    groups = [group for split in learnt_from.values() if split.groups is not None for group in split.groups.tolist()]
     try:
-        return load(group=trained.project.group if trained.project else None)
+        return load(group=trained.project.loading.group if trained.project else None, trained_groups=groups)
     except ValueError as error:
         test = load()
         warnings.warn(f"{path} is not checked for the groups that were trained on: {error}", stacklevel=2)
         return test
-
-
-def _warn_if_seen(test: Split, data: Dataset) -> None:
-    for name, split in {"training": data.train, "validation": data.validation}.items():
-        if split:
-            warn_of_overlap({name: split, "test": test})
 
 
 def _rules(trained: Trained) -> Rules | None:

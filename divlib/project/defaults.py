@@ -21,11 +21,13 @@ def loading_options(settings: dict[str, Any]) -> dict[str, Any]:
 
 def spec_for(source: str, data: Dataset, settings: dict[str, Any]) -> Spec:
     """Nothing here depends on the machine, so the same command means the same run everywhere."""
-    count, side = len(data.train), min(data.shape[1:])
+    count = len(data.train)
+    side = min(data.shape[1:])
     fields: dict[str, Any] = {"dataset": source, "architecture": "tree", "members": 5, "backbone": BACKBONE} | settings
     if is_own(fields["backbone"]) and not {"architecture", "split"} & settings.keys():
         fields["architecture"] = "deep"  # where to split the user's own network is not known
-    pretrained, fdl = fields["backbone"].startswith("timm/"), fields["architecture"] == "fdl"
+    pretrained = fields["backbone"].startswith("timm/")
+    fdl = fields["architecture"] == "fdl"
     batch_size = settings.get("batch_size", min(max(count // 32, 16), 32 if side > 64 else 128))
     steps, fewest, most = (200, 2, 10) if pretrained else (500, 4, 50)
     regularizer = "sd" if fields["members"] <= len(data.classes) else "sd_chi2"

@@ -27,7 +27,8 @@ class _Probabilities(nn.Module):
         model = copied(model).cpu().eval().requires_grad_(False)
         model.memory_format = torch.contiguous_format  # a choice of layout would tie the graph to one batch size
         self.network = model.folded().requires_grad_(False)
-        self.combine, self.calibrated = model.combine, model.calibrated
+        self.combine = model.combine
+        self.calibrated = model.calibrated
 
     def forward(self, images: Tensor) -> Tensor:
         return self.calibrated(self.combine(self.network(images)))

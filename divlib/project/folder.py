@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from divlib.datasets import DATASETS, RELEASED, Dataset, Reading, fingerprint, hold_out
+from divlib.datasets import DATASETS, Dataset, fingerprint, hold_out
 from divlib.evaluation import calibrate
 from divlib.files import atomic
 from divlib.models import Ensemble, save
 from divlib.project.defaults import loading_options, spec_for
-from divlib.project.run_file import Origin, Seen, read_run, write_run
+from divlib.project.run_file import Loading, Origin, Seen, read_run, write_run
 from divlib.spec import Spec, check_fields, import_user_code, load_images
 from divlib.training import Speed, fit
 from divlib.training.recipe import going_on
@@ -26,14 +27,10 @@ RUN, CHECKPOINT, MODEL, CURVE = "run.json", "checkpoint.safetensors", "model.saf
 
 @dataclass(frozen=True)
 class Project:
-    """`group`, `reading` and `legacy` are those of `load_dataset`."""
-
     folder: Path
     spec: Spec
     seen: Seen
-    group: str | None
-    reading: Reading
-    legacy: bool
+    loading: Loading
 
     @classmethod
     def plan(
@@ -43,26 +40,20 @@ class Project:
         settings = check_fields(import_user_code(settings))
         if "dataset" in settings:
             raise ValueError("give the data as the command's argument, not as dataset=...")
-        if folder.exists() and not folder.is_dir():
-            raise ValueError(f"{folder} is a file: give a folder to write the run into")
-        if source not in DATASETS and folder.resolve().is_relative_to(Path(source).expanduser().resolve()):
-            raise ValueError(f"{folder} lies inside the data, where it would be taken for a class: choose another")
-        if source in DATASETS and Path(source).is_dir():
-            warnings.warn(f"{source} means the built-in data set; for the folder here, write ./{source}", stacklevel=2)
+        _check_paths(source, folder)
         begun = cls.open(folder) if (folder / RUN).exists() and _work_in(folder) else None
         said = settings
+        loading = Loading(group)
         if begun:
             stored = {name: value for name, value in begun.spec.fields().items() if name != "dataset"}
             settings = going_on(said, stored, folder)
-            group = group or begun.group
-        reading = RELEASED if begun and group is None and begun.reading == RELEASED else None
-        legacy = begun is not None and begun.legacy
-        data = _load(source, legacy, **loading_options(settings), group=group, reading=reading)
+            loading = begun.loading.again(group)
+        data = _load(source, loading, **loading_options(settings))
         spec = spec_for(source if source in DATASETS else str(Path(source).expanduser().resolve()), data, settings)
         if begun:
             _say_what_is_kept(folder, spec, data, said)
         check_feasible(spec.recipe, spec.members, len(data.classes))
-        return cls(folder, spec, _seen(data), group, data.reading, legacy), data
+        return cls(folder, spec, _seen(data), loading._replace(reading=data.reading)), data
 
     @classmethod
     def open(cls, folder: Path) -> "Project":
@@ -82,7 +73,13 @@ class Project:
     @property
     def origin(self) -> Origin:
         recipe = self.spec.recipe
-        return Origin(self.seen.train, recipe.seed, str(recipe.regularizer), self.reading, _placeless(self.spec).id)
+        reading = self.loading.reading or {}
+        return Origin(self.seen.train, recipe.seed, str(recipe.regularizer), reading, _placeless(self.spec).id)
+
+    def is_origin(self, origin: Origin | None) -> bool:
+        """Whether a model came from this run. Earlier releases noted less of that in it, or nothing."""
+        earlier = (msgspec.structs.replace(self.origin, run=None), None) if self.loading.legacy else ()
+        return origin in (self.origin, *earlier)
 
     def curve(self) -> pd.DataFrame:
         """Empty if the file has been removed."""
@@ -98,8 +95,9 @@ class Project:
         source = source or self.spec.dataset
         if source not in DATASETS and not Path(source).expanduser().exists():
             raise ValueError(f"there is no file or folder {source}: say where {self.folder}'s data is, with --data")
-        options = {"backbone": self.spec.backbone, "subset": self.spec.subset, "group": self.group}
-        data = _load(source, self.legacy, **options, size=self.shape[1:], channels=self.shape[0], reading=self.reading)
+        channels, height, width = self.shape
+        options = {"backbone": self.spec.backbone, "subset": self.spec.subset}
+        data = _load(source, self.loading, **options, size=(height, width), channels=channels)
         if _seen(data) != self.seen:
             raise ValueError(
                 f"{source} does not hold the images that {self.folder} was trained on, "
@@ -119,7 +117,7 @@ class Project:
             self._check_same_run()
             for leftover in self.folder.glob(".*.safetensors.*.part"):
                 leftover.unlink()
-            write_run(self.folder / RUN, self.spec, self.seen, self.group, self.reading, self.legacy)
+            write_run(self.folder / RUN, self.spec, self.seen, self.loading)
             yield
 
     def train(
@@ -144,7 +142,7 @@ class Project:
             on_epoch=on_epoch,
         )
         model.classes = data.classes
-        self.origin.mark(calibrate(model, data.validation))
+        self.origin.attach_to(calibrate(model, data.validation))
         with atomic(self.folder / CURVE) as scratch:
             curve.to_csv(scratch, index=False)
         save(model, self.folder / MODEL)
@@ -160,14 +158,25 @@ class Project:
                 )
             return
         other = Project.open(self.folder)
-        ours, theirs = _placeless(self.spec), _placeless(other.spec)
-        if not present or (ours.id, self.seen, self.group) == (theirs.id, other.seen, other.group):
+        ours = _placeless(self.spec)
+        theirs = _placeless(other.spec)
+        group = other.loading.group
+        if not present or (ours.id, self.seen, self.loading.group) == (theirs.id, other.seen, group):
             return
         changed = [f"{name}={value}" for name, value in theirs.fields().items() if value != ours.fields()[name]]
         cause = ", ".join(changed) if self.seen == other.seen else "other data, or another size"
-        if self.group != other.group:
-            cause = f"--group {other.group}" if other.group else "no --group"
+        if self.loading.group != group:
+            cause = f"--group {group}" if group else "no --group"
         raise ValueError(f"{self.folder} holds a different run ({cause}): choose another folder, or delete it")
+
+
+def _check_paths(source: str, folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file: give a folder to write the run into")
+    if source not in DATASETS and folder.resolve().is_relative_to(Path(source).expanduser().resolve()):
+        raise ValueError(f"{folder} lies inside the data, where it would be taken for a class: choose another")
+    if source in DATASETS and Path(source).is_dir():
+        warnings.warn(f"{source} means the built-in data set; for the folder here, write ./{source}", stacklevel=2)
 
 
 def _placeless(spec: Spec) -> Spec:
@@ -178,7 +187,8 @@ def _placeless(spec: Spec) -> Spec:
 def _say_what_is_kept(folder: Path, spec: Spec, data: Dataset, said: dict[str, Any]) -> None:
     """Name the folder's own settings that a new run would not have had."""
     with suppress(ValueError):  # what was said may make no run without them
-        ours, new = spec.meaning(), spec_for(spec.dataset, data, said).meaning()
+        ours = spec.meaning()
+        new = spec_for(spec.dataset, data, said).meaning()
         kept = [name for name in spec.fields() if ours.get(name) != new.get(name) and name not in said]
         if kept:
             values = ", ".join(f"{name}={spec.fields()[name]}" for name in kept)
@@ -189,13 +199,14 @@ def _work_in(folder: Path) -> list[str]:
     return [name for name in (MODEL, CHECKPOINT, CURVE) if (folder / name).exists()]
 
 
-def _load(source: str, legacy: bool, **options: Any) -> Dataset:
-    data = load_images(source, legacy=legacy, **options)
+def _load(source: str, loading: Loading, **options: Any) -> Dataset:
+    data = load_images(source, **loading._asdict(), **options)
     if len(data.test) < 2:
         raise ValueError(f"{source} has too few images: it leaves {len(data.test)} to test on")
     if data.validation is not None:
         return data
-    train, validation = hold_out(data.train, 0.1 if len(data.train) >= 1000 else 0.2, data.reading, legacy=legacy)
+    share = 0.1 if len(data.train) >= 1000 else 0.2
+    train, validation = hold_out(data.train, share, data.reading, legacy=loading.legacy)
     return replace(data, train=train, validation=validation)
 
 

@@ -115,14 +115,12 @@ def _learning(validation: str, training: str, ax: Axes, run: Assessment, look: d
 
 def _confusion(run: Assessment) -> dict[str, Any]:
     """A matrix of counts with each one's share of its row, or for many classes a list."""
-    names, counts = run.trained.classes, run.images.value_counts(["truth", "label"])
+    names = run.trained.classes
+    counts = run.images.value_counts(["truth", "label"])
     if len(names) > LARGEST_MATRIX:
         wrong = [(names[truth], names[label], count) for (truth, label), count in counts.items() if truth != label]
-        return {
-            "commonest": pd.DataFrame(wrong[:LARGEST_MATRIX], columns=["truth", "predicted", "images"]).set_index(
-                "truth"
-            )
-        }
+        commonest = pd.DataFrame(wrong[:LARGEST_MATRIX], columns=["truth", "predicted", "images"])
+        return {"commonest": commonest.set_index("truth")}
     matrix = counts.unstack(fill_value=0).reindex(columns=range(len(names)), fill_value=0).sort_index()
     return {
         "names": names,
@@ -159,5 +157,6 @@ def _uncertain(run: Assessment) -> list[dict[str, Any]]:
 def _thumbnail(image: Tensor) -> str:
     picture = to_pil_image(image)
     picture.thumbnail((128, 128))
-    picture.save(buffer := io.BytesIO(), "PNG")
+    buffer = io.BytesIO()
+    picture.save(buffer, "PNG")
     return base64.b64encode(buffer.getvalue()).decode()

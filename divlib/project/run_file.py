@@ -1,8 +1,8 @@
-"""What a run writes down: its run.json, and the mark on its model that ties the two together."""
+"""What a run writes down: its run.json, and the note in its model that ties the two together."""
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import torch
@@ -14,7 +14,7 @@ from divlib.files import atomic, parse_stored
 from divlib.models import Ensemble
 from divlib.spec import Spec
 
-FORMAT = 3  # the earlier ones are loaded with `legacy`
+FORMAT = 3
 
 
 class Seen(msgspec.Struct, frozen=True):
@@ -27,6 +27,19 @@ class Seen(msgspec.Struct, frozen=True):
 
     def __post_init__(self) -> None:
         check_shape(self.shape)
+
+
+class Loading(NamedTuple):
+    """The arguments of `load_dataset` that a run keeps. `legacy` holds for one that was begun in an earlier format."""
+
+    group: str | None = None
+    reading: Reading | None = None
+    legacy: bool = False
+
+    def again(self, group: str | None) -> "Loading":
+        """For a command that goes on with the run. The images settle their range anew, unless it is never settled."""
+        group = group or self.group
+        return Loading(group, RELEASED if self.reading == RELEASED and not group else None, self.legacy)
 
 
 class _Run(msgspec.Struct, omit_defaults=True):
@@ -44,13 +57,13 @@ class _Run(msgspec.Struct, omit_defaults=True):
         check_reading(self.reading)
 
 
-def read_run(path: Path) -> tuple[Spec, Seen, str | None, Reading, bool]:
+def read_run(path: Path) -> tuple[Spec, Seen, Loading]:
     run = parse_stored(path.read_bytes(), _Run, path, "run", FORMAT)
-    return Spec.stored(run.spec), run.seen, run.group, run.reading, run.legacy or run.format < 3
+    return Spec.stored(run.spec), run.seen, Loading(run.group, run.reading, run.legacy or run.format < 3)
 
 
-def write_run(path: Path, spec: Spec, seen: Seen, group: str | None, reading: Reading, legacy: bool) -> None:
-    run = _Run(FORMAT, spec.fields(), seen, group, reading, legacy)
+def write_run(path: Path, spec: Spec, seen: Seen, loading: Loading) -> None:
+    run = _Run(FORMAT, spec.fields(), seen, loading.group, loading.reading or {}, loading.legacy)
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(msgspec.to_builtins(run, enc_hook=str), indent=1) + "\n", encoding="utf-8")
 
@@ -71,7 +84,7 @@ class Origin(msgspec.Struct, frozen=True):
     def __post_init__(self) -> None:
         check_reading(self.reading)
 
-    def mark(self, model: Ensemble) -> None:
+    def attach_to(self, model: Ensemble) -> None:
         model.calibration["origin"] = torch.tensor(list(msgspec.json.encode(self)), dtype=torch.uint8)
 
     @classmethod

@@ -22,11 +22,9 @@ BALANCED = (
 def figures_of(run: Assessment) -> dict[str, Any]:
     """NLL, Brier score and ECE (15 bins) are calibrated."""
     levels = run.scores.to_frame()[["accuracy", "nll_clean_t", "brier_clean_t", "ece15_clean_t"]]
-    levels, classes, curve = (
-        levels.set_axis(["accuracy", "nll", "brier", "ece"], axis=1),
-        run.by_class(),
-        run.coverage(),
-    )
+    levels = levels.set_axis(["accuracy", "nll", "brier", "ece"], axis=1)
+    classes = run.by_class()
+    curve = run.coverage()
     accuracy = levels.accuracy[0]
     low, high = _interval(accuracy, run)
     return {
@@ -76,7 +74,9 @@ def comparison(runs: Sequence[Assessment]) -> tuple[pd.DataFrame, str]:
 
 
 def _lines(run: Assessment) -> dict[str, str]:
-    model, project, figures = run.trained.model, run.trained.project, figures_of(run)
+    model = run.trained.model
+    project = run.trained.project
+    figures = figures_of(run)
     if project:
         spec = project.spec
         lines = {
@@ -95,10 +95,12 @@ def _lines(run: Assessment) -> dict[str, str]:
         if not level["severity"]:
             lines["balanced accuracy"] = f"{figures['balanced_accuracy']:.3f}"
             lines["worst class, recall"] = f"{figures['worst_class']}, {recalls(run)[figures['worst_class']]}"
-        lines[f"NLL, {where}"], lines[f"ECE, {where}"] = f"{level['nll']:.3f}", f"{level['ece']:.3f}"
+        lines[f"NLL, {where}"] = f"{level['nll']:.3f}"
+        lines[f"ECE, {where}"] = f"{level['ece']:.3f}"
     lines["accuracy on the surest 80%"] = f"{figures['accuracy_surest_80']:.3f}"
     lines |= {f"OOD AUROC, {score.replace('_', ' ')}": f"{one['auroc']:.3f}" for score, one in figures["ood"].items()}
-    sets, answers = f"--sets {RATES['coverage']}", f"--max-error {RATES['max_error']}"
+    sets = f"--sets {RATES['coverage']}"
+    answers = f"--max-error {RATES['max_error']}"
     labels = {
         "set_coverage": f"{sets}: coverage",
         "worst_set_coverage": f"{sets}: worst class's",
@@ -125,7 +127,8 @@ def _separation(run: Assessment) -> dict[str, dict[str, float]]:
 
 
 def _decisions(run: Assessment) -> dict[str, Any]:
-    images, answered = run.images, run.images[~run.images.abstain]
+    images = run.images
+    answered = images[~images.abstain]
     return {
         "asked": RATES,
         "set_coverage": images.covered.mean(),
@@ -142,7 +145,8 @@ def _effective_count(run: Assessment) -> float:
     """How many independent images would give as sure an accuracy: fewer, if a unit's are right or wrong together."""
     residuals = run.images.right - run.images.right.mean()
     totals = residuals.groupby(run.units.numpy()).sum()
-    if not (together := (totals**2).sum()):
+    together = (totals**2).sum()
+    if not together:
         return len(totals)
     return min(max(len(residuals) * (residuals**2).sum() / together, len(totals)), len(residuals))
 

@@ -3,7 +3,6 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from torch import Tensor
@@ -17,23 +16,14 @@ DECISIONS = ("set", "abstain", "unfamiliar")
 
 class Table:
     def __init__(self, classes: Sequence[str], probabilities: bool, rules: Rules | None) -> None:
-        self.names, self.probabilities = [printable(name) for name in classes], probabilities
+        self.names = [printable(name) for name in classes]
+        self.probabilities = probabilities
         rates = (rules.coverage, rules.max_error, rules.false_alarms) if rules else (None,) * 3
         self.decisions = [name for name, rate in zip(DECISIONS, rates, strict=True) if rate]
 
     def header(self) -> str:
         each = self._class_columns() if self.probabilities else []
         return _joined([*COLUMNS, *each, *self.decisions]) + "\n"
-
-    def may_replace(self, file: Path) -> bool:
-        """Whether it holds predictions for these classes, with whichever options, and no column of the user's."""
-        with file.open(encoding="utf-8-sig", errors="replace", newline="") as stream, suppress(csv.Error):
-            rows = csv.reader(stream)
-            heading = next(rows, [])
-            decisions = [name for name in DECISIONS if name in heading]
-            ours = [[*COLUMNS, *each, *decisions] for each in ([], self._class_columns())]
-            return heading in ours and all(len(row) <= len(heading) for row in rows)
-        return False
 
     def rows(self, paths: Sequence[Path], found: dict[str, Tensor]) -> str:
         columns = [
@@ -59,5 +49,6 @@ class Table:
 
 
 def _joined(cells: Iterable[str], delimiter: str = ",") -> str:
-    csv.writer(line := io.StringIO(), delimiter=delimiter, lineterminator="\n").writerow(cells)
+    line = io.StringIO()
+    csv.writer(line, delimiter=delimiter, lineterminator="\n").writerow(cells)
     return line.getvalue().removesuffix("\n")

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import msgspec
 import torch
 from torch import Tensor, nn
 
 from divlib import user_code
 from divlib.datasets import Reading, find_images, read_image
+from divlib.datasets.decoding import decode
 from divlib.datasets.errors import errors_naming
 from divlib.datasets.images import survey
 from divlib.datasets.ranges import check_reading, settle, warn_of_black
@@ -57,18 +57,15 @@ class Trained:
             raise ValueError(
                 f"{project.folder} holds no finished model: repeat its `divlib train` command to finish it"
             )
-        if not user_code.is_own(project.spec.backbone):
+        trained_on = project.spec.backbone
+        if not user_code.is_own(trained_on):
             backbone = None  # it is meant for another of the runs that are being compared
-        elif (
-            project.legacy
-            and backbone
-            and user_code.as_stored(backbone, project.spec.backbone) != project.spec.backbone
-        ):
+        elif project.loading.legacy and backbone and user_code.as_stored(backbone, trained_on) != trained_on:
             # `load` knows a later model's network by its outputs
-            warnings.warn(f"{project.folder} was trained on {project.spec.backbone}, not on {backbone}", stacklevel=2)
+            warnings.warn(f"{project.folder} was trained on {trained_on}, not on {backbone}", stacklevel=2)
         model = _load(project.folder / MODEL, backbone)
         _check_belongs(model, project)
-        return cls(project.folder, model, project.shape, project.seen.classes, project.reading, project)
+        return cls(project.folder, model, project.shape, project.seen.classes, project.loading.reading, project)
 
     @classmethod
     def _of_file(cls, path: Path, backbone: str | None, size: int | None) -> "Trained":
@@ -76,11 +73,13 @@ class Trained:
         if model.shape is None and size is None:
             raise ValueError(f"{path} does not say how large its images are: add --set size=SIDE")
         own = model.shape or (3,)
-        shape, origin = check_shape((own[0], size, size) if size else own), Origin.of(model, path)
+        shape = check_shape((own[0], size, size) if size else own)
+        origin = Origin.of(model, path)
         if is_calibrated(model) and shape != own:
             raise ValueError(f"{path} was calibrated on images of shape {own}, so it cannot take another size")
         count = count_classes(model, torch.zeros(2, *shape))
-        if len(classes := tuple(map(str, model.classes or range(count)))) != count:
+        classes = tuple(map(str, model.classes or range(count)))
+        if len(classes) != count:
             raise ValueError(f"{path} has {len(classes)} class names for {count} outputs")
         with errors_naming(path):
             check_reading(model.reading)
@@ -97,7 +96,7 @@ class Trained:
             peaks = {}
             for path in find_images(sources):
                 with suppress(ValueError):  # the file is named when it is read
-                    found = survey(path, None).peaks
+                    found = survey(path, decode).peaks
                     settle([found])
                     peaks[path] = found
             reading = settle(peaks.values())
@@ -105,14 +104,14 @@ class Trained:
             return reading
 
         def read(path: Path) -> Tensor:
-            return read_image(path, self.shape, settled() if survey(path, None).peaks else None)
+            return read_image(path, self.shape, settled() if survey(path, decode).peaks else None)
 
         return self.read if self.reading else read
 
     def evidence(self, source: str | None = None) -> Evidence:
         """A run whose model holds none gets it from its validation images, at `source` if they have moved."""
-        if self.project and not is_calibrated(self.model) and (validation := self.project.data(source).validation):
-            gather_evidence(self.model, validation)
+        if self.project and not is_calibrated(self.model):
+            gather_evidence(self.model, self.project.data(source).validation)
         return Evidence.of(self.model, str(self.path))
 
 
@@ -130,17 +129,15 @@ def _load(path: Path, backbone: str | None, size: int | None = None) -> Ensemble
 
 
 def _check_belongs(model: Ensemble, project: Project) -> None:
-    spec, path = project.spec, project.folder / MODEL
+    spec = project.spec
+    path = project.folder / MODEL
     blueprint = None if user_code.is_own(spec.backbone) else model.blueprints[0]
-    origins: list[Origin | None] = [project.origin]
-    if project.legacy:  # divlib 0.1.0 marked a model with less, or not at all
-        origins += [msgspec.structs.replace(project.origin, run=None), None]
     agrees = {
         "classes": tuple(map(str, model.classes or project.seen.classes)) == project.seen.classes,
         "image size": model.shape in (None, project.shape),
         "ensemble": (type(model), model.members) == (ENSEMBLES[spec.architecture].cls, spec.members),
         "backbone": not blueprint or (blueprint.name, blueprint.classes) == (spec.backbone, len(project.seen.classes)),
-        "training": Origin.of(model, path) in origins,
+        "training": project.is_origin(Origin.of(model, path)),
     }
     if differing := [name for name, same in agrees.items() if not same]:
         raise ValueError(f"{path} is not the model that {RUN} beside it describes: they differ in {differing[0]}")

@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 import struct
+import sys
 from collections import Counter
 from fractions import Fraction
 
@@ -32,12 +33,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*the published set has")
 
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
-    """An empty data folder on a machine that is offline."""
+    """An empty data folder on a machine that is offline, and has no libvips."""
 
     def offline(*_):
         raise OSError("no network")
 
     monkeypatch.setattr("torchvision.datasets.utils.download_url", offline)
+    monkeypatch.setitem(sys.modules, "pyvips", None)
     monkeypatch.setenv("DIVLIB_DATA", str(tmp_path))
     return tmp_path
 
@@ -121,10 +123,10 @@ def test_both_cifar_layouts_match_torchvision(root, monkeypatch, classes, pickle
         assert data.classes == tuple(theirs.classes)
 
 
-def test_a_pickled_batch_may_hold_only_arrays(root):
+def test_only_the_published_pickles_are_opened(root):
     folder = write_cifar(root, 100, cifar_batches(100), pickled=True)
     (folder / "test").write_bytes(pickle.dumps(Fraction(1, 2)))
-    with pytest.raises(ValueError, match=r"test: it holds a fractions\.Fraction"):
+    with pytest.raises(ValueError, match=r"cifar-100-python: .* is not the published one"):
         load_dataset("cifar100")
 
 
@@ -187,7 +189,7 @@ def test_tinyimagenet_is_in_numerical_order_and_decoded_once(root, monkeypatch):
     assert same(reduced.train, full.train.images[[*range(10), *range(12, 22)]], [0] * 10 + [1] * 10)
     assert torch.equal(reduced.test.images, full.test.images[:11])
 
-    monkeypatch.setattr(tinyimagenet, "read_image", None)
+    monkeypatch.setattr(tinyimagenet, "fit_picture", None)
     assert torch.equal(load_dataset("tinyimagenet").test.images, full.test.images)
 
 
@@ -203,7 +205,6 @@ def test_too_few_images_give_both_counts(root):
     [
         ("cifar10", lambda root: write_cifar(root, 10, cifar_batches(10)), "data_batch_3.bin"),
         ("cifar10", lambda root: write_cifar(root, 10, cifar_batches(10)), "batches.meta.txt"),
-        ("cifar100", lambda root: write_cifar(root, 100, cifar_batches(100), pickled=True), "train"),
         ("mnist", write_mnist, "t10k-images-idx3-ubyte"),
         ("mnist", write_mnist, "train-labels-idx1-ubyte"),
         ("svhn", write_svhn, "train_32x32.mat"),

@@ -9,7 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from divlib.datasets.corruptions import CORRUPTIONS, FAMILIES, cache, cached_corrupt, corrupt
+from divlib.datasets.corruptions import CORRUPTIONS, FAMILIES, apply, cached_corrupt, corrupt
 
 SEVERITIES = range(1, 6)
 DETERMINISTIC = (
@@ -185,7 +185,7 @@ def test_the_output_is_that_of_this_version():
         "pixelate": 46.69,
         "jpeg_compression": 53.75,
     }
-    assert (cache.VERSION, change) == (1, pytest.approx(pinned, abs=0.02))
+    assert (apply.VERSION, change) == (1, pytest.approx(pinned, abs=0.02))
 
 
 def test_no_two_images_share_their_noise():
@@ -253,7 +253,7 @@ def test_the_second_call_reads_the_same_result_from_disk(shape, name, severity, 
     request = random_images(*shape), name, severity, seed
     assert torch.equal(cached_corrupt(*request), corrupt(*request))
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(cache, "corrupt")
+        patch.delattr(apply, "corrupt")
         assert torch.equal(cached_corrupt(*request), corrupt(*request))
 
 
@@ -262,7 +262,7 @@ def test_every_argument_and_the_version_are_in_the_key(folder, monkeypatch):
     request = {"images": images, "name": "fog", "severity": 1, "seed": 0}
     for change in ({}, {"images": images.flip(0)}, {"name": "snow"}, {"severity": 2}, {"seed": 1}):
         cached_corrupt(**request | change)
-    monkeypatch.setattr(cache, "VERSION", cache.VERSION + 1)
+    monkeypatch.setattr(apply, "VERSION", apply.VERSION + 1)
     cached_corrupt(**request)
     assert len(list(folder.rglob("*.bin"))) == 6
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from divlib.datasets import load_dataset, load_split
 from divlib.datasets.files.columns import names_an_image
-from divlib.datasets.files.rows import read_rows
+from divlib.datasets.files.manifest import read_rows
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -82,7 +82,7 @@ def test_every_row_is_read_with_its_label(table, heading, columns):
 def test_well_formed_text_is_read_as_the_csv_module_reads_it(rows):
     text = "".join(",".join('"' + cell.replace('"', '""') + '"' for cell in row) + "\n" for row in rows)
     lines = text.splitlines(keepends=True)
-    assert [cells for _, cells in read_rows(lines, ",", names_an_image, False)] == list(csv.reader(lines)) == rows
+    assert [cells for _, cells in read_rows(lines, ",", names_an_image)] == list(csv.reader(lines)) == rows
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,8 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-import torchvision
 
-from divlib.datasets.builtin import cifar, downloads, mnist, svhn
+from divlib.datasets.builtin import downloads
 from divlib.datasets.builtin.downloads import Source, fetch
 
 CONTENT = bytes(range(256)) * 400
@@ -148,11 +147,3 @@ def test_a_data_folder_that_cannot_be_written_is_named(root, source):
     root.write_text("a file")
     with pytest.raises(ValueError, match="set DIVLIB_DATA"):
         fetch(source)
-
-
-def test_addresses_and_checksums_are_torchvisions():
-    theirs = torchvision.datasets
-    assert {(one.archive.name, one.md5) for one in mnist.SOURCES.values()} == set(theirs.MNIST.resources)
-    assert all([one.url, one.unpacks_to, one.md5] == theirs.SVHN.split_list[k] for k, one in svhn.SOURCES.items())
-    for name, reader in (("cifar10", theirs.CIFAR10), ("cifar100", theirs.CIFAR100)):
-        assert cifar.PICKLED[name] == Source(reader.url, reader.tgz_md5, reader.base_folder)

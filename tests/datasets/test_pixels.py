@@ -13,8 +13,9 @@ import torch
 from PIL import Image, ImageOps, PngImagePlugin
 from torch.utils.data import DataLoader, TensorDataset
 
-from divlib.datasets import as_images, load_dataset, load_split, read_image
+from divlib.datasets import as_images, as_split, load_dataset, load_split, read_image
 from divlib.datasets.sources import as_one_split, collate, reading_of
+from divlib.evaluation.ood import ood_sets
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -152,10 +153,10 @@ def test_transparency_is_white_at_every_depth(tmp_path, row, depth, colour_type,
     assert read_image(path, (1, 1, 2)).tolist() == [[[255, 0]]]
 
 
-@pytest.mark.parametrize("depth", ["16", "floats"])
+@pytest.mark.parametrize("depth", ["12", "16", "floats"])
 def test_a_tiff_in_which_zero_is_white(tmp_path, depth):
     Image.fromarray(DEPTHS[depth][0](255 - GREY[1])).save(tmp_path / "a.tif", tiffinfo={262: 0})
-    assert np.array_equal(read_image(tmp_path / "a.tif", (1, 8, 12))[0], GREY[1])
+    assert np.array_equal(read_image(tmp_path / "a.tif", (1, 8, 12), DEPTHS[depth][1])[0], GREY[1])
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -246,9 +247,63 @@ def test_truncated_pixels_are_still_refused(tmp_path, suffix, depth):
         read_image(path, (3, 8, 12))
 
 
-def test_deep_colour_in_separate_planes_is_refused_and_not_garbled(tmp_path):
-    with pytest.raises(ValueError, match=r"a\.tif: .*separate planes"):
-        read_image(tiff(tmp_path / "a.tif", DEPTHS["16"][0](COLOUR[1]), {284: (3, 1, 2)}), (3, 8, 12))
+def test_deep_colour_in_separate_planes(tmp_path):
+    planes = DEPTHS["16"][0](first(COLOUR)[1])
+    size = planes[0].nbytes
+    path = tiff(tmp_path / "a.tif", planes.reshape(8, 12, 3), {284: (3, 1, 2), 273: (3, 3, 240), 279: (3, 3, 246)})
+    file = bytearray(path.read_bytes())
+    file[240:252] = struct.pack("<6H", 256, 256 + size, 256 + 2 * size, size, size, size)
+    path.write_bytes(file)
+    assert np.array_equal(read_image(path, (3, 8, 12)), first(COLOUR)[1])
+    with pytest.raises(ValueError, match=r"b\.tif: .*separate planes"):
+        read_image(tiff(tmp_path / "b.tif", COLOUR[1] / 255, {284: (3, 1, 2)}), (3, 8, 12))
+
+
+def with_extra_sample(path, bands, meaning):
+    """Grey or RGB, and one more band."""
+    count = bands.shape[2]
+    return tiff(path, bands, {262: (3, 1, 2 if count == 4 else 1), 277: (3, 1, count), 338: (3, 1, meaning)})
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)], ids=["8", "16"])
+@pytest.mark.parametrize(("meaning", "expected"), [(0, 51), (1, 51 + 153), (2, 20.4 + 153)])
+def test_a_tiffs_extra_sample_is_alpha_only_if_it_says_so(tmp_path, channels, scale, meaning, expected):
+    """Alpha is .4, so white adds 153. The value, 51, is weighted already if the meaning is 1."""
+    bands = np.full((2, 2, channels + 1), [*[51] * channels, 102], np.uint8) * scale
+    image = read_image(with_extra_sample(tmp_path / "a.tif", bands, meaning), (channels, 2, 2))
+    assert image.numpy() == pytest.approx(expected, abs=1)
+
+
+def test_an_earlier_run_keeps_its_misreading_of_extra_samples(tmp_path):
+    for k, image in enumerate(GREY):
+        (tmp_path / str(k % 2)).mkdir(exist_ok=True)
+        with_extra_sample(tmp_path / f"{k % 2}/{k}.tif", np.dstack([image, 0 * image]) * np.uint16(257), 2)
+    assert held(load_dataset(tmp_path, legacy=True)) == sorted(image.tobytes() for image in GREY)
+
+
+@pytest.mark.parametrize(("mode", "suffix"), [("CMYK", "jpg"), ("CMYK", "tif"), ("YCbCr", "tif"), ("P", "tif")])
+def test_other_colour_spaces_are_converted_as_pillow_does(tmp_path, mode, suffix):
+    Image.fromarray(COLOUR[1]).convert(mode).save(path := tmp_path / f"a.{suffix}", compression="tiff_lzw")
+    assert np.array_equal(read_image(path, (3, 8, 12)).permute(1, 2, 0), Image.open(path).convert("RGB"))
+
+
+def test_an_orientation_is_found_wherever_it_is_kept(tmp_path):
+    (exif := Image.Exif())[0x0112] = 6
+    as_text = b"Raw profile type exif\0\nexif\n30\n" + exif.tobytes().hex().encode()
+    late = png(tmp_path / "late.png", GREY[1], 12, 8, 0, after=chunk(b"eXIf", exif.tobytes()[6:]))
+    for path in (late, png(tmp_path / "text.png", GREY[1], 12, 8, 0, chunk(b"tEXt", as_text))):
+        assert np.array_equal(read_image(path, (1, 12, 8))[0], np.rot90(GREY[1], -1))
+    Image.fromarray(GREY[1]).save(path := tmp_path / "xmp.jpg", xmp=b'<x tiff:Orientation="6"/>')
+    assert np.array_equal(read_image(path, (1, 12, 8))[0], np.rot90(Image.open(path), -1))
+
+
+@pytest.mark.parametrize("form", [lambda x: x, torch.from_numpy, lambda x: TensorDataset(torch.from_numpy(x))])
+def test_ood_images_are_read_in_the_range_of_the_test_images(form):
+    deep = DEPTHS["12"][0](GREY)
+    assert np.array_equal(ood_sets(form(deep[:1]), as_split(deep, LABELS))["ood"], first(GREY[:1]))
+    with pytest.raises(ValueError, match=r"OOD set 'ood'.* 0\.\.4095"):
+        ood_sets(form(DEPTHS["16"][0](GREY)), as_split(deep, LABELS))
 
 
 def test_blank_images_are_refused_with_the_cause(tmp_path):

@@ -244,7 +244,7 @@ def test_limits(folder, monkeypatch):
         load_dataset(folder / "absent")
     with refused("is not a folder of class folders"):
         load_dataset(folder / NAMES[0])
-    monkeypatch.setattr(contents, "read_image", None)  # both refusals come before any decoding
+    monkeypatch.setattr(contents, "fit_picture", None)  # both refusals come before any decoding
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     monkeypatch.setattr(cache, "MEMORY_LIMIT", 500)
     with refused("need 8.6 kB of disk in .*images, but 1.0 kB are free"):
@@ -413,7 +413,7 @@ def test_unusable_npz_files(tmp_path, arrays, message):
 def test_files_are_decoded_once_until_one_changes(folder, clean, monkeypatch):
     load_dataset(folder)
     with monkeypatch.context() as patch:
-        patch.setattr(Image, "open", None)
+        patch.setattr(decoding, "format_of", None)
         assert identity(load_dataset(folder)) == clean
     save(folder / NAMES[0], 255 - PIXELS[0])
     assert identity(load_dataset(folder)) != clean

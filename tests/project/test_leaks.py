@@ -18,6 +18,9 @@ import divlib
 from divlib.datasets import Split, hold_out, load_dataset
 from divlib.datasets.copies import copies_in
 from divlib.project.folder import Project
+from divlib.spec import Spec
+from divlib.study.records import Store
+from divlib.study.running.run import run
 
 STORED = Path(__file__).parents[1] / "stored/format-2/table"
 QUICK = ("--members", 2, "--epochs", 2, "--set", "width=4", "--device", "cpu")
@@ -111,6 +114,34 @@ def test_a_run_of_format_2_keeps_its_rows_and_its_split(cli, digits):
         cli("train", "table.csv", "--out", "new", *QUICK)
 
 
+def test_a_study_run_that_format_2_began_keeps_its_rows_and_its_split(digits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_table(digits)
+    shutil.copytree(STORED.with_name("study"), "runs/smoke")
+    spec = Spec.of(
+        dataset="table.csv",
+        architecture="deep",
+        members=2,
+        backbone="resnet8",
+        width=2,
+        epochs=4,
+        batch_size=16,
+        shift="none",
+    )
+    steps = []
+    with pytest.warns(UserWarning, match="near copies"):
+        record = run(
+            spec,
+            Store("smoke", Path("runs")),
+            divlib.Speed(device="cpu"),
+            progress=lambda _, done, __: steps.append(done),
+        )
+    uninterrupted = json.loads(Path("runs/smoke/uninterrupted.txt").read_text())
+    assert steps[0] == 8
+    assert record.content["data"]["train"] == uninterrupted["train"]
+    assert record.value("nll") == pytest.approx(uninterrupted["nll"], abs=0.02)
+
+
 def test_new_test_images_get_their_own_report_with_what_they_share(cli, digits):
     split = digits.train[digits.train.labels < 3]
     labels = split.labels.tolist()
@@ -135,6 +166,24 @@ def test_new_test_images_get_their_own_report_with_what_they_share(cli, digits):
         cli("evaluate", "run", "--no-shift", "--test", "new")
     assert "not checked for the groups" in str(caught[0].message)
     assert Path("run/report.html").read_bytes() == own and b'class="caution"' not in own
+
+
+@pytest.mark.parametrize("layout", ["p{}", "p{}/scans"])
+def test_a_patients_folder_is_noticed_under_another_root(cli, digits, layout):
+    split = digits.train[digits.train.labels < 3]
+
+    def write(table, root, first, patients):
+        paths = [f"{root}/{layout.format(patient)}/{k}.png" for k, patient in enumerate(patients)]
+        rows = [f"{save(path, split.images[k])},{split.labels[k]}" for k, path in enumerate(paths, first)]
+        Path(table).write_text("\n".join(["path,label", *rows]))
+
+    write("old.csv", "old", 0, [k // 3 for k in range(120)])
+    cli("train", "old.csv", "--out", "run", "--group", "folder", *QUICK)
+    write("new.csv", "disk/later", 120, range(60))
+    with pytest.warns(UserWarning) as caught:
+        cli("evaluate", "run", "--no-shift", "--test", "new.csv")
+    patients = len(Project.open(Path("run")).data().train.groups.unique())
+    assert any(f"{patients} of 60 test images share a group with training" in str(one.message) for one in caught)
 
 
 def test_the_interval_is_clopper_and_pearsons_and_counts_copies_once(cli, digits):

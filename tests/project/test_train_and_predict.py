@@ -100,7 +100,7 @@ def test_nothing_is_overwritten(cli, images):
         cli("train", images, "--out", "run", "--seed", 1, *QUICK)
     for name in ("labels.csv", "run/report.html"):
         Path(name).write_text("path,label\n")
-    with pytest.raises(ValueError, match="something other than predictions"):
+    with pytest.raises(ValueError, match="something other than unedited predictions"):
         cli("predict", "run", images, "--csv", "labels.csv")
     with pytest.raises(ValueError, match="is not a report"):
         cli("evaluate", "run", "--no-shift")
@@ -151,14 +151,15 @@ def test_refuses_before_writing_anything(arguments, message, cli, images):
     assert not list(Path().rglob("run"))
 
 
-def test_predictions_are_replaced_only_if_nothing_was_added(cli, images):
+def test_predictions_are_replaced_only_if_nothing_was_edited(cli, images):
     cli("train", images, "--out", "run", *QUICK)
     cli("predict", "run", images, "--csv", "out.csv", "--probabilities", "--sets", 0.5)
     cli("predict", "run", images, "--csv", "out.csv")
     heading, first, *rest = Path("out.csv").read_text(encoding="utf-8").splitlines()
-    for edited in ([f"{heading},checked", f"{first},yes"], [heading, f"{first},wrong"]):
+    path, _, *numbers = first.split(",")
+    for edited in ([f"{heading},checked", f"{first},yes"], [heading, ",".join([path, "corrected", *numbers])]):
         Path("out.csv").write_text(text := "\n".join(edited + rest), encoding="utf-8")
-        with pytest.raises(ValueError, match="something other than predictions"):
+        with pytest.raises(ValueError, match="something other than unedited predictions"):
             cli("predict", "run", images, "--csv", "out.csv")
         assert Path("out.csv").read_text(encoding="utf-8") == text
 

@@ -32,9 +32,17 @@ class Builtin:
 
 
 def _cifar(classes: int, read: Callable[[str, bool], Split], reduced: int) -> Builtin:
-    names, corrupted = partial(cifar.cifar_classes, f"cifar{classes}"), cifar.CORRUPTED[f"cifar{classes}"]
-    counts = (50_000, 10_000), (reduced, 10_000)
-    return Builtin(f"CIFAR-{classes}", read, (3, 32, 32), *counts, classes, names, True, corrupted)
+    return Builtin(
+        f"CIFAR-{classes}",
+        read,
+        (3, 32, 32),
+        full=(50_000, 10_000),
+        reduced=(reduced, 10_000),
+        classes=classes,
+        class_names=partial(cifar.cifar_classes, f"cifar{classes}"),
+        mirrored=True,
+        official_corruptions=cifar.CORRUPTED[f"cifar{classes}"],
+    )
 
 
 BUILTIN = {
@@ -92,7 +100,9 @@ def load_official_corruption(dataset: str, name: str, severity: int) -> Split:
 
 
 def _read(name: str, split: str, subset: str) -> Split:
-    found, expected = BUILTIN[name].read(split, subset == "reduced"), BUILTIN[name].full[split == "test"]
+    found = BUILTIN[name].read(split, subset == "reduced")
+    train_size, test_size = BUILTIN[name].full
+    expected = test_size if split == "test" else train_size
     if subset == "full" and len(found) != expected:
         warnings.warn(
             f"{name} in {data_folder()} holds {len(found):,} {split} images, but the published set has {expected:,}",

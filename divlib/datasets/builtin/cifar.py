@@ -1,6 +1,8 @@
-"""CIFAR-10 and CIFAR-100, in their binary or pickled layout, and their official corrupted test sets."""
+"""CIFAR-10 and CIFAR-100, and their official corrupted test sets.
 
-import pickle
+The binary layout is downloaded, since it holds no pickle. torchvision reads its own layout, if only that is there.
+"""
+
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 import torch
 
 from divlib.datasets.builtin.downloads import Source, fetch
+from divlib.datasets.corruptions import CORRUPTIONS
 from divlib.datasets.errors import errors_naming
 from divlib.datasets.holdout import canonical_order, rank_in_class
 from divlib.datasets.splits import Split, content_ranks
@@ -19,10 +22,6 @@ SOURCES = {
     "cifar10": Source(f"{_HOME}/cifar-10-binary.tar.gz", "c32a1d4ab5d03f1284b67883e8d87530", "cifar-10-batches-bin"),
     "cifar100": Source(f"{_HOME}/cifar-100-binary.tar.gz", "03b5dce01913d631647c71ecec9e9cb8", "cifar-100-binary"),
 }
-PICKLED = {
-    "cifar10": Source(f"{_HOME}/cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a", "cifar-10-batches-py"),
-    "cifar100": Source(f"{_HOME}/cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85", "cifar-100-python"),
-}
 CORRUPTED = {
     "cifar10": Source(
         "https://zenodo.org/record/2535967/files/CIFAR-10-C.tar", "56bf5dcef84df0e2308c6dcbcbbd8499", "CIFAR-10-C"
@@ -31,48 +30,46 @@ CORRUPTED = {
         "https://zenodo.org/record/3555552/files/CIFAR-100-C.tar", "11f0ed0f1191edbf9fa23466ae6021d3", "CIFAR-100-C"
     ),
 }
+_CLASSES = {"cifar10": 10, "cifar100": 100}
+_CLASS_NAMES = {"cifar10": "batches.meta.txt", "cifar100": "fine_label_names.txt"}
+_BATCHES = {
+    "cifar10": {"train": [f"data_batch_{k}.bin" for k in range(1, 6)], "test": ["test_batch.bin"]},
+    "cifar100": {"train": ["train.bin"], "test": ["test.bin"]},
+}
 REDUCED_PER_CLASS = 200
 HELD_OUT_PER_CLASS = 1000
 
 
 def read_cifar10(split: str, reduced: bool) -> Split:
-    stems = [f"data_batch_{k}" for k in range(1, 6)] if split == "train" else ["test_batch"]
-    batches = [_read_batch("cifar10", stem, classes=10) for stem in stems]
-    return Split(torch.cat([batch.images for batch in batches]), torch.cat([batch.labels for batch in batches]))
+    return _read("cifar10", split)
 
 
 def read_cifar10_held_out(split: str, reduced: bool) -> Split:
     """The training images alone, of which a fifth stand in for the test set."""
-    whole = read_cifar10("train", reduced)
-    order = canonical_order(content_ranks(whole.images), whole.labels)
-    held = rank_in_class(whole.labels[order]) < HELD_OUT_PER_CLASS
-    return whole[order[held if split == "test" else ~held]]
+    ordered = _in_canonical_order(_read("cifar10", "train"))
+    held = rank_in_class(ordered.labels) < HELD_OUT_PER_CLASS
+    return ordered[held if split == "test" else ~held]
 
 
 def read_cifar100(split: str, reduced: bool) -> Split:
-    whole = _read_batch("cifar100", split, classes=100)
     if not reduced:
-        return whole
-    order = canonical_order(content_ranks(whole.images), whole.labels)
-    return whole[order[rank_in_class(whole.labels[order]) < REDUCED_PER_CLASS]]
+        return _read("cifar100", split)
+    ordered = _in_canonical_order(_read("cifar100", split))
+    return ordered[rank_in_class(ordered.labels) < REDUCED_PER_CLASS]
 
 
 def cifar_classes(name: str) -> tuple[str, ...]:
-    folder, pickled = _locate(name)
-    text, meta, key, count = {
-        "cifar10": ("batches.meta.txt", "batches.meta", "label_names", 10),
-        "cifar100": ("fine_label_names.txt", "meta", "fine_label_names", 100),
-    }[name]
-    with errors_naming(path := folder / (meta if pickled else text)):
-        classes = tuple(_unpickle(path)[key] if pickled else path.read_text().split())
-        if len(classes) != count:
-            raise ValueError(f"it names {len(classes)} classes, not {count}")
+    if pickled := _read_pickled(name, "test"):
+        return tuple(pickled.classes)
+    path = fetch(SOURCES[name]) / _CLASS_NAMES[name]
+    with errors_naming(path):
+        classes = tuple(path.read_text().split())
+        if len(classes) != _CLASSES[name]:
+            raise ValueError(f"it names {len(classes)} classes, not {_CLASSES[name]}")
     return classes
 
 
 def read_corrupted(source: Source, name: str, severity: int) -> Split:
-    from divlib.datasets.corruptions import CORRUPTIONS
-
     check_name("corruption", name, CORRUPTIONS)
     if severity not in range(1, 6):
         raise ValueError(f"severity must be 1, 2, 3, 4 or 5, not {severity!r}")
@@ -87,43 +84,45 @@ def read_corrupted(source: Source, name: str, severity: int) -> Split:
     return Split(torch.from_numpy(block.copy()), torch.from_numpy(labels[int(severity) - 1].astype(np.int64)))
 
 
-def _locate(name: str) -> tuple[Path, bool]:
-    """The set's folder, and whether it is pickled: that layout is read if it is there, but never downloaded."""
-    binary, pickled = SOURCES[name], PICKLED[name]
-    if not binary.path.exists() and (pickled.path.exists() or pickled.archive.exists()):
-        return fetch(pickled), True
-    return fetch(binary), False
+def _in_canonical_order(split: Split) -> Split:
+    return split[canonical_order(content_ranks(split.images), split.labels)]
 
 
-def _read_batch(name: str, stem: str, classes: int) -> Split:
-    folder, pickled = _locate(name)
-    with errors_naming(path := folder / (stem if pickled else f"{stem}.bin")):
-        if pickled:
-            batch = _unpickle(path)
-            pixels, labels = batch["data"], np.array(batch["labels" if classes == 10 else "fine_labels"])
-        else:
-            width = _PIXELS + (1 if classes == 10 else 2)  # CIFAR-100 has a coarse label before the fine one
-            raw = np.fromfile(path, np.uint8)
-            if not raw.size or raw.size % width:
-                raise ValueError("it is truncated")
-            records = raw.reshape(-1, width)
-            pixels, labels = records[:, -_PIXELS:], records[:, -_PIXELS - 1]
-        if labels.max() >= classes:
-            raise ValueError(f"it is damaged: it holds the label {labels.max()}")
-        images = pixels.reshape(len(labels), 3, 32, 32).copy()
-    return Split(torch.from_numpy(images), torch.from_numpy(labels.astype(np.int64)))
+def _read(name: str, split: str) -> Split:
+    if pickled := _read_pickled(name, split):
+        return Split(torch.from_numpy(pickled.data).permute(0, 3, 1, 2).contiguous(), torch.tensor(pickled.targets))
+    folder = fetch(SOURCES[name])
+    records = np.concatenate([_read_records(folder / batch, _CLASSES[name]) for batch in _BATCHES[name][split]])
+    images = records[:, 1:].reshape(-1, 3, 32, 32).copy()
+    return Split(torch.from_numpy(images), torch.from_numpy(records[:, 0]).long())
 
 
-class _ArrayUnpickler(pickle.Unpickler):
-    """Builds NumPy arrays, and runs nothing else."""
+def _read_records(path: Path, classes: int) -> np.ndarray:
+    """A row for each image: its label, then its pixels."""
+    width = _PIXELS + (1 if classes == 10 else 2)  # CIFAR-100 has a coarse label before the fine one
+    with errors_naming(path):
+        raw = np.fromfile(path, np.uint8)
+        if not raw.size or raw.size % width:
+            raise ValueError("it is truncated")
+        records = raw.reshape(-1, width)[:, -_PIXELS - 1 :]
+        if records[:, 0].max() >= classes:
+            raise ValueError(f"it is damaged: it holds the label {records[:, 0].max()}")
+    return records
 
-    def find_class(self, module: str, name: str) -> Any:
-        from_numpy = module.partition(".")[0] == "numpy" and name in {"_reconstruct", "_frombuffer", "ndarray", "dtype"}
-        if not from_numpy and (module, name) != ("_codecs", "encode"):
-            raise ValueError(f"it holds a {module}.{name}, which no CIFAR file does")
-        return super().find_class(module, name)
 
+def _read_pickled(name: str, split: str) -> Any:
+    """torchvision's data set, if only its layout is there. It checks each file's MD5 before it unpickles any."""
+    if SOURCES[name].path.exists():
+        return None
+    from torchvision import datasets
 
-def _unpickle(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        return _ArrayUnpickler(file, encoding="latin1").load()
+    reader = getattr(datasets, name.upper())
+    source = Source(reader.url, reader.tgz_md5, reader.base_folder)
+    if not (source.path.exists() or source.archive.exists()):
+        return None
+    folder = fetch(source)
+    with errors_naming(folder):
+        try:
+            return reader(folder.parent, train=split == "train")
+        except RuntimeError:
+            raise ValueError("a file in it is missing, or is not the published one; delete the folder") from None

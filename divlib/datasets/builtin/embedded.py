@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from divlib.datasets.holdout import hold_out
-from divlib.datasets.ranges import RELEASED
-from divlib.datasets.splits import Split
+from divlib.datasets.holdout import canonical_order, leading_share
+from divlib.datasets.splits import Split, content_ranks
 
 DIGITS_TEST_IMAGES = 500
 PATCHES = 500
@@ -19,9 +18,10 @@ def read_digits(split: str, reduced: bool) -> Split:
 
     digits = load_digits()
     images = torch.from_numpy(digits.images * 255 / 16).round().to(torch.uint8)
-    whole = Split(images.contiguous().unsqueeze(1), torch.from_numpy(digits.target).long())
-    train, test = hold_out(whole, DIGITS_TEST_IMAGES / len(whole), RELEASED)
-    return train if split == "train" else test
+    every = Split(images.contiguous().unsqueeze(1), torch.from_numpy(digits.target).long())
+    order = canonical_order(content_ranks(every.images), every.labels)
+    held = leading_share(every.labels[order], DIGITS_TEST_IMAGES / len(every))
+    return every[order[held if split == "test" else ~held].sort().values]
 
 
 def photo_patches(split: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""SVHN's cropped digits."""
+"""SVHN's cropped digits. torchvision's reader is not used, since it refuses a file with fewer images."""
 
 import numpy as np
 import torch
@@ -7,22 +7,21 @@ from divlib.datasets.builtin.downloads import Source, fetch
 from divlib.datasets.errors import errors_naming
 from divlib.datasets.splits import Split
 
-_HOME = "http://ufldl.stanford.edu/housenumbers"
-SOURCES = {
-    "train": Source(f"{_HOME}/train_32x32.mat", "e26dedcc434d2e4c54c9b2d4a06d8373", "train_32x32.mat"),
-    "test": Source(f"{_HOME}/test_32x32.mat", "eb5a983be6a315427106f1b164d9cef3", "test_32x32.mat"),
-}
 # Both parts come from the train file. The cut falls between two house numbers, so they share no photograph.
 REDUCED = {"train": slice(0, 15_999), "test": slice(15_999, 20_000)}
 
 
 def read_svhn(split: str, reduced: bool) -> Split:
     from scipy.io import loadmat
+    from torchvision.datasets import SVHN
 
     part = REDUCED[split] if reduced else slice(None)
-    with errors_naming(path := fetch(SOURCES["train" if reduced else split])):
+    url, name, md5 = SVHN.split_list["train" if reduced else split]
+    path = fetch(Source(url, md5, name))
+    with errors_naming(path):
         arrays = loadmat(str(path), variable_names=("X", "y"))
-        images, labels = arrays["X"].transpose(3, 2, 0, 1), arrays["y"].ravel()
+        images = arrays["X"].transpose(3, 2, 0, 1)
+        labels = arrays["y"].ravel()
         if images.shape != (len(labels), 3, 32, 32) or images.dtype != np.uint8:
             raise ValueError("it does not hold one 32x32 colour image for each label")
         if reduced and len(labels) < part.stop:

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image
 
 from divlib.datasets.builtin.downloads import Source, fetch
 from divlib.datasets.cache import files_key, stack_images
 from divlib.datasets.errors import errors_naming
-from divlib.datasets.images import read_image
+from divlib.datasets.images import fit_picture
 from divlib.datasets.splits import Split
 
 SOURCE = Source(
@@ -20,8 +22,7 @@ SHAPE = (3, 64, 64)
 
 def read_tinyimagenet(split: str, reduced: bool) -> Split:
     labelled = _train_files(reduced) if split == "train" else _validation_files(reduced)
-    decoded = (read_image(path, SHAPE) for path in labelled)
-    images = stack_images(decoded, (len(labelled), *SHAPE), lambda: files_key(labelled), keep=True)
+    images = stack_images(map(_read_jpeg, labelled), (len(labelled), *SHAPE), lambda: files_key(labelled), keep=True)
     return Split(images, torch.tensor(list(labelled.values()), dtype=torch.int64))
 
 
@@ -29,6 +30,12 @@ def tinyimagenet_classes() -> tuple[str, ...]:
     """The WordNet ids, sorted as torchvision's ImageFolder sorts them."""
     with errors_naming(path := fetch(SOURCE) / "wnids.txt"):
         return tuple(sorted(path.read_text().split()))
+
+
+def _read_jpeg(path: Path) -> torch.Tensor:
+    """With Pillow, so that no built-in set needs libvips."""
+    with errors_naming(path), Image.open(path) as image:
+        return fit_picture(np.asarray(image.convert("RGB")), SHAPE)
 
 
 def _train_files(reduced: bool) -> dict[Path, int]:

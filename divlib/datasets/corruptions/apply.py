@@ -7,10 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from divlib.datasets.cache import stack_images
 from divlib.datasets.corruptions.pixels import Array, to_bytes, to_floats
 from divlib.datasets.corruptions.table import CORRUPTIONS, TABLE
+from divlib.datasets.splits import fingerprint
 from divlib.text import check_name
 
+VERSION = 1  # raise it whenever any corruption's output changes
 # Random numbers are drawn chunk by chunk, so changing these changes the output.
 CHUNK_PIXELS = 2**17
 CHUNK_IMAGES = 256
@@ -31,6 +34,18 @@ def corrupt(images: Tensor | Array, name: str, severity: int, seed: int = 0) -> 
         x = to_floats(clean.cpu().numpy() if isinstance(clean, Tensor) else np.asarray(clean))
         corrupted[chunk] = to_bytes(function(x, rng, *settings[severity - 1]))
     return torch.from_numpy(corrupted)
+
+
+def cached_corrupt(images: Tensor | Array, name: str, severity: int, seed: int = 0) -> Tensor:
+    """The result of `corrupt`, kept in the cache, so that the runs of a study pay for it once."""
+    check_request(images, name, severity, seed)
+    clean = images if isinstance(images, Tensor) else torch.from_numpy(np.array(images))
+    key = f"{name} {severity} {seed} {fingerprint(clean)} {VERSION}"
+
+    def corrupted() -> Iterator[Tensor]:
+        yield corrupt(clean, name, severity, seed)
+
+    return stack_images(corrupted(), tuple(clean.shape), lambda: key, keep=True)
 
 
 def _chunks(images: Tensor | Array) -> Iterator[slice]:

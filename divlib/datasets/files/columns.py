@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import PureWindowsPath
 
 from divlib.datasets.errors import warn
-from divlib.datasets.files.naming import quoted_list, split_named, squeezed
+from divlib.datasets.files.naming import matches, quoted_list, split_named, squeezed
 from divlib.datasets.files.search import IMAGE_SUFFIXES
 from divlib.text import check_name
 
 # Patterns for each column's heading; of columns that say the same, the earlier pattern wins.
-_HEADINGS = {
+HEADINGS = {
     "path": ("(image|img|file|full|relative|rel)?paths?", "(image|img)?file(name)?s?|fname", "(image|img)(name|id|s)?"),
     "label": ("labels?", "(class|label|category)(name|label)|class(es)?|category", "(class|label)id|targets?|y"),
     "split": ("split|subset|set|partition|phase|usage",),
@@ -24,7 +24,7 @@ _GROUP = (
     "|lesion|specimen|slide|video|clip|scene|track|group|individual)s?(name|code|key|no|nr|num|number)?|mrn|.*(?<!val)id"
 )
 _YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no", ""}
-_UNKNOWN = "it needs a column of paths and a column of labels; head them 'path' and 'label'"
+NEEDS_HEADINGS = "it needs a column of paths and a column of labels; head them 'path' and 'label'"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,22 +35,22 @@ class Column:
     cells: dict[int, str]
 
     def is_headed(self, pattern: str) -> bool:
-        return bool(re.fullmatch(pattern, squeezed(self.name)))
+        return matches(pattern, self.name)
 
     @cached_property
     def values(self) -> set[str]:
         return set(self.cells.values())
 
     @cached_property
-    def marked(self) -> set[int] | None:
+    def yes_lines(self) -> set[int] | None:
         """The lines that say yes, if this is a column of yes and no."""
         if any(self.values) and {value.lower() for value in self.values} <= _YES | _NO:
             return {line for line, cell in self.cells.items() if cell.lower() in _YES}
         return None
 
     def count_splits(self) -> Counter[str]:
-        named = {value: split for value in self.values if (split := split_named(value))}
-        return Counter(named[cell] for cell in self.cells.values() if cell in named)
+        splits = {value: split for value in self.values if (split := split_named(value))}
+        return Counter(splits[cell] for cell in self.cells.values() if cell in splits)
 
     def restates(self, other: "Column") -> bool:
         """Whether the two sort the rows alike, as a class's number and its name do."""
@@ -60,8 +60,8 @@ class Column:
 
 def count_roles(cells: list[str]) -> int:
     """How much a row looks like a heading."""
-    patterns = ("|".join([*_HEADINGS["path"], "id"]), "|".join(_HEADINGS["label"]), "|".join(_HEADINGS["split"]))
-    return sum(any(re.fullmatch(pattern, squeezed(cell)) for cell in cells) for pattern in patterns)
+    patterns = ("|".join([*HEADINGS["path"], "id"]), "|".join(HEADINGS["label"]), "|".join(HEADINGS["split"]))
+    return sum(any(matches(pattern, cell) for cell in cells) for pattern in patterns)
 
 
 def names_an_image(cell: str) -> bool:
@@ -72,43 +72,50 @@ def is_like_a_group(column: Column) -> bool:
     return column.is_headed(_GROUP)
 
 
-def assign_roles(columns: list[Column], group: str | None, legacy: bool) -> dict[str, Column]:
-    """The columns of paths and labels, and of splits and groups if there are any.
-
-    With `legacy`, the first fitting heading is taken, and a column of splits is known only by its heading.
-    """
+def assign_roles(columns: list[Column], group: str | None) -> dict[str, Column]:
+    """The columns of paths and labels, and of splits and groups if there are any."""
     roles: dict[str, Column] = {}
+    has_heading = any(column.name for column in columns)
 
     def unused() -> list[Column]:
-        return [one for one in columns if one not in roles.values() and (one.name or not headed)]
+        return [one for one in columns if one not in roles.values() and (one.name or not has_heading)]
 
-    headed = any(column.name for column in columns)
-    if group and (named := [one for one in columns if one.name and squeezed(one.name) == squeezed(group)]):
-        roles["group"] = named[0]
-    elif group not in (None, "folder"):
-        if not headed:
-            raise ValueError(f"it needs columns headed 'path', 'label' and {group!r}")
-        check_name("column", group, [one.name for one in columns if one.name])
+    if group and (groups := _groups(columns, group)):
+        roles["group"] = groups
     roles["path"] = _paths(columns, unused())
-    labels, splits = _headed(columns, "label"), _headed(columns, "split")
-    if not (legacy and labels) and (marks := _one_for_each_class(unused(), labels)):
-        roles["label"] = _from_marks(marks, [one for one in unused() if one not in marks + splits])
-        columns = [one for one in columns if one not in marks]
+    labels = _headed(columns, "label")
+    splits = _headed(columns, "split")
+    if one_hot := _one_for_each_class(unused(), labels):
+        roles["label"] = _from_one_hot(one_hot, [one for one in unused() if one not in one_hot + splits])
+        columns = [one for one in columns if one not in one_hot]
+        splits = _headed(columns, "split")
     elif labels:
-        roles["label"] = labels[0] if legacy else _only(_rivals(labels, columns), "label", Column.restates)
-    splits = [one for one in splits if one in columns]
-    lacks_label = "label" not in roles and len([one for one in unused() if one not in splits[:1]]) > 1
-    if lacks_label or ("label" in roles and not legacy):
+        roles["label"] = _only(_rivals(labels, columns), "label", Column.restates)
+    lacks_label = "label" not in roles
+    if not lacks_label or len([one for one in unused() if one not in splits[:1]]) > 1:
         splits = _splits(unused(), splits, lacks_label)
     if splits:
         roles["split"] = splits[0]
-    if "label" not in roles:
+    if lacks_label:
         roles["label"] = _remaining(unused(), "split" in roles)
     return roles
 
 
+def _groups(columns: list[Column], group: str) -> Column | None:
+    """None if the group is each image's folder."""
+    headed = [one for one in columns if one.name]
+    for column in headed:
+        if squeezed(column.name) == squeezed(group):
+            return column
+    if group != "folder":
+        if not headed:
+            raise ValueError(f"it needs columns headed 'path', 'label' and {group!r}")
+        check_name("column", group, [one.name for one in headed])
+    return None
+
+
 def _headed(columns: list[Column], role: str) -> list[Column]:
-    return [column for pattern in _HEADINGS[role] for column in columns if column.is_headed(pattern)]
+    return [column for pattern in HEADINGS[role] for column in columns if column.is_headed(pattern)]
 
 
 def _paths(columns: list[Column], unused: list[Column]) -> Column:
@@ -120,7 +127,7 @@ def _paths(columns: list[Column], unused: list[Column]) -> Column:
         or [one for one in unused if one not in _headed(columns, "label") + _headed(columns, "split")]
     )
     if len(found) != 1:
-        raise ValueError(_UNKNOWN)
+        raise ValueError(NEEDS_HEADINGS)
     return found[0]
 
 
@@ -146,30 +153,32 @@ def _remaining(unused: list[Column], has_split: bool) -> Column:
     if (has_split and not unused) or (len(unused) == 1 and all(map(split_named, unused[0].values))):
         raise ValueError("it has splits but no labels; add a column headed 'label'")
     if len(unused) != 1:
-        raise ValueError(_UNKNOWN)
+        raise ValueError(NEEDS_HEADINGS)
     return unused[0]
 
 
 def _one_for_each_class(unused: list[Column], labels: list[Column]) -> list[Column]:
     """Columns of yes and no. A class may itself be named like a column of labels, as the letter y is."""
-    marks = [one for one in unused if one.name and one.marked is not None]
-    if len(marks) < 2 or all(split_named(one.name) for one in marks):
+    flags = [one for one in unused if one.name and one.yes_lines is not None]
+    if len(flags) < 2 or all(split_named(one.name) for one in flags):
         return []
-    lines = sorted(line for one in marks for line in one.marked or ())
-    if labels:
-        return marks if len(marks) > 2 and set(labels) <= set(marks) and lines == list(marks[0].cells) else []
-    return marks
+    if not labels:
+        return flags
+    one_yes_a_line = sorted(line for one in flags for line in one.yes_lines or ()) == list(flags[0].cells)
+    return flags if len(flags) > 2 and set(labels) <= set(flags) and one_yes_a_line else []
 
 
-def _from_marks(marks: list[Column], others: list[Column]) -> Column:
-    names, labels = quoted_list([one.name for one in marks]), {}
-    for line in marks[0].cells:
-        if len(marked := [one.name for one in marks if line in (one.marked or ())]) != 1:
+def _from_one_hot(flags: list[Column], others: list[Column]) -> Column:
+    names = quoted_list([one.name for one in flags])
+    labels = {}
+    for line in flags[0].cells:
+        classes = [one.name for one in flags if line in (one.yes_lines or ())]
+        if len(classes) != 1:
             raise ValueError(
-                f"line {line} marks {quoted_list(marked) or 'no class'} among the 0/1 columns {names}; "
+                f"line {line} marks {quoted_list(classes) or 'no class'} among the 0/1 columns {names}; "
                 "each image needs exactly one 1 there, or else a column headed 'label'"
             )
-        labels[line] = marked[0]
+        labels[line] = classes[0]
     for other in others:
         repeats = 1 < len(other.values) <= len(other.cells) / 2
         if repeats and all(other.values) and not is_like_a_group(other) and not _as_splits(other):
@@ -180,10 +189,11 @@ def _from_marks(marks: list[Column], others: list[Column]) -> Column:
 def _splits(unused: list[Column], headed: list[Column], lacks_label: bool) -> list[Column]:
     """The best first: a column that is headed as the split and holds splits, then one that only holds them."""
     fitting = [one for one in headed if any(map(split_named, one.values))]
-    if found := [splits for one in fitting or unused if (splits := _as_splits(one))]:
+    found = list(filter(None, map(_as_splits, fitting or unused)))
+    if found:
         return [_only(found, "split", _same_splits)]
     for one in unused:
-        if one.marked and _flagged_split(one) == "validation":
+        if one.yes_lines and _flagged_split(one) == "validation":
             warn(f"the column {one.name!r} is not used; if it marks validation images, give a column headed 'split'")
     uniform = [one for one in unused if lacks_label and all(map(split_named, one.values))]
     return fitting or headed or uniform[-1:] or list(filter(_is_half_understood, unused))
@@ -191,9 +201,9 @@ def _splits(unused: list[Column], headed: list[Column], lacks_label: bool) -> li
 
 def _as_splits(column: Column) -> Column | None:
     """The column, if most of its cells name splits, and not all the same; or what a flag such as is_test says."""
-    if column.marked and (flagged := _flagged_split(column)) in ("train", "test"):
+    if column.yes_lines and (flagged := _flagged_split(column)) in ("train", "test"):
         other = "test" if flagged == "train" else "train"
-        return Column(column.name, {line: flagged if line in column.marked else other for line in column.cells})
+        return Column(column.name, {line: flagged if line in column.yes_lines else other for line in column.cells})
     counts = column.count_splits()
     return column if len(counts) > 1 and counts.total() > len(column.cells) / 2 else None
 

@@ -12,17 +12,19 @@ from torch import Tensor
 
 from divlib.datasets.arrays import as_images
 from divlib.datasets.cache import cached_list, files_key, stack_images
+from divlib.datasets.decoding import decode
 from divlib.datasets.errors import errors_naming
 from divlib.datasets.files.folders import list_folder
-from divlib.datasets.files.listing import LabelledFile, Request
+from divlib.datasets.files.listing import Conventions, LabelledFile, Request
 from divlib.datasets.files.manifest import list_table
 from divlib.datasets.files.naming import is_missing
 from divlib.datasets.files.npz import Part, read_npz
-from divlib.datasets.images import has_colour, read_image, reshape_images, survey
+from divlib.datasets.images import fit_picture, has_colour, read_picture, reshape_images, survey
 from divlib.datasets.ranges import Reading, peaks_of, settle, warn_of_black
 from divlib.datasets.shapes import usual_size
 
 _COPIES = 3  # on disk: as decoded, in content order, and once more when a validation split is held out
+TODAY = Conventions("today", list_folder, list_table, is_missing, decode, lambda labels, ranks, copies: copies)
 
 
 class Pixels(NamedTuple):
@@ -43,17 +45,26 @@ class Contents(NamedTuple):
 
 def list_contents(path: Path, request: Request) -> Contents:
     if path.is_dir():
-        return _of_files(list_folder(path, request), request)
+        if request.group not in (None, "folder"):
+            raise ValueError(
+                f"{path} is a folder, so it has no column {request.group!r}; the group 'folder' means its subfolders"
+            )
+        return _of_files(request.conventions.list_folder(path, request), request)
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return _of_files(list_table(path, request), request)
+        return _of_files(request.conventions.list_table(path, request), request)
     if path.suffix.lower() == ".npz":
-        parts = read_npz(path, request.group)
-        rows = [(*row, name) for name, part in parts.items() for row in zip(part.labels, part.groups, strict=True)]
-        labels, groups, splits = zip(*rows, strict=True)
-        if not request.legacy and (marks := set(filter(is_missing, {*labels, *groups})) - set(request.classes)):
-            raise ValueError(f"{path} has the label or group {min(marks)!r}, which marks a missing value")
-        return Contents(labels, splits, groups, (), partial(_converted, path, parts, request))
+        return _of_npz(path, request)
     raise ValueError(f"{path} is not a folder of class folders, a .csv of paths and labels, or an .npz")
+
+
+def _of_npz(path: Path, request: Request) -> Contents:
+    parts = read_npz(path, request.group)
+    rows = [(*row, name) for name, part in parts.items() for row in zip(part.labels, part.groups, strict=True)]
+    labels, groups, splits = zip(*rows, strict=True)
+    missing = set(filter(request.conventions.is_missing, {*labels, *groups})) - set(request.classes)
+    if missing:
+        raise ValueError(f"{path} has the label or group {min(missing)!r}, which marks a missing value")
+    return Contents(labels, splits, groups, (), partial(_converted, path, parts, request))
 
 
 def _of_files(files: list[LabelledFile], request: Request) -> Contents:
@@ -62,24 +73,28 @@ def _of_files(files: list[LabelledFile], request: Request) -> Contents:
 
 
 def _decoded(paths: Sequence[Path], request: Request) -> Pixels:
-    key = files_key(paths)
+    key = f"{files_key(paths)} {request.conventions.name}"
     channels, size, reading, peaks = cached_list(
         f"{key} {request.max_side} {request.reading}", lambda: _surveyed(paths, request)
     )
     warn_of_black(dict(zip(paths, peaks, strict=True)), reading)
     height, width = request.size or size
-    shape, key = (request.channels or channels, height, width), f"{key} {reading}"
-    decoded = (read_image(path, shape, reading) for path in _shown(paths, "Decoding"))
-    return Pixels(stack_images(decoded, (len(paths), *shape), lambda: key, keep=True, copies=_COPIES), reading, key)
+    shape = (request.channels or channels, height, width)
+    key = f"{key} {reading}"
+    pictures = (read_picture(path, reading, request.conventions.decode) for path in _with_progress(paths, "Decoding"))
+    fitted = (fit_picture(picture, shape) for picture in pictures)
+    images = stack_images(fitted, (len(paths), *shape), lambda: key, keep=True, copies=_COPIES)
+    return Pixels(images, reading, key)
 
 
 def _surveyed(paths: Sequence[Path], request: Request) -> list[Any]:
     """Reading every header also finds most unreadable files before the slow decoding starts."""
-    found = {path: survey(path, request.reading) for path in _shown(paths, "Checking")}
+    found = {path: survey(path, request.conventions.decode) for path in _with_progress(paths, "Checking")}
     peaks = [found[path].peaks for path in paths]
     with errors_naming(max(paths, key=lambda path: found[path].peaks.get("floats", 0))):  # only floats can overshoot
         reading = settle(peaks, request.reading)
-    colour = any(has_colour(path, reading) for path, one in found.items() if one.may_have_colour)
+    candidates = (path for path in paths if found[path].may_have_colour)
+    colour = any(has_colour(read_picture(path, reading, request.conventions.decode)) for path in candidates)
     return [3 if colour else 1, usual_size([found[path].size for path in paths], request.max_side), reading, peaks]
 
 
@@ -91,12 +106,13 @@ def _converted(path: Path, parts: dict[str, Part], request: Request) -> Pixels:
     warn_of_black(peaks, reading)
     height, width = request.size or usual_size([(one.shape[2], one.shape[3]) for one in batches], request.max_side)
     channels = request.channels or (3 if any((batch != batch[:, :1]).any() for batch in batches) else 1)
-    shape, key = (channels, height, width), f"{files_key([path])} {reading}"
+    shape = (channels, height, width)
+    key = f"{files_key([path])} {reading}"
     reshaped = (reshape_images(batch, shape) for batch in batches)
     return Pixels(stack_images(reshaped, (sum(map(len, batches)), *shape), lambda: key, copies=_COPIES), reading, key)
 
 
-def _shown(paths: Sequence[Path], doing: str) -> Iterator[Path]:
+def _with_progress(paths: Sequence[Path], doing: str) -> Iterator[Path]:
     """The paths, behind a progress bar that appears only once they are used, and only in a terminal."""
     console = Console(stderr=True)
     yield from track(paths, f"{doing} images", console=console, transient=True) if sys.stderr.isatty() else paths

@@ -1,6 +1,6 @@
 """The user's own data as splits that depend on the images, labels and groups alone, not on names or order."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,15 +8,13 @@ import torch
 from torch import Tensor
 
 from divlib.datasets.cache import cached_list
-from divlib.datasets.copies import find_copies, thumbnails
+from divlib.datasets.copies import find_copies, thumbnails, warn_of_shared
 from divlib.datasets.decoding import decode
 from divlib.datasets.errors import warn
 from divlib.datasets.files.contents import Contents, list_contents
 from divlib.datasets.files.listing import Request
-from divlib.datasets.files.naming import find_classes, group_name, quoted_list
-from divlib.datasets.holdout import canonical_order, choose, take
-from divlib.datasets.overlap import warn_of_shared
-from divlib.datasets.ranges import RELEASED, Reading
+from divlib.datasets.files.naming import class_name, find_classes, group_name, quoted_list
+from divlib.datasets.holdout import canonical_order, choose_held_out, take
 from divlib.datasets.splits import Dataset, Split, content_ranks, fingerprint
 from divlib.randomness import derive
 
@@ -25,52 +23,76 @@ _WHITE_ON_NOTHING = "is drawn in white on transparency, which is laid over white
 
 
 class _Loaded(NamedTuple):
-    whole: Split
+    """All the images, in the order of their listing. `key` identifies them in the cache."""
+
+    split: Split
     ranks: Tensor
-    order: Tensor
-    reading: Reading
     key: str
 
+    @property
+    def order(self) -> Tensor:
+        return canonical_order(self.ranks, self.split.labels)
+
     def part(self, indices: Tensor) -> Split:
-        return take(self.whole, indices, f"{self.key} {fingerprint(indices)}")
+        return take(self.split, indices, f"{self.key} {fingerprint(indices)}")
 
     def copies(self) -> Tensor:
         def find() -> list[int]:
-            return find_copies(thumbnails(self.whole.images), self.whole.labels, self.ranks).tolist()
+            return find_copies(thumbnails(self.split.images), self.split.labels, self.ranks).tolist()
 
-        return torch.tensor(cached_list(f"{self.key} copies {fingerprint(self.whole.labels)}", find))
+        return torch.tensor(cached_list(f"{self.key} copies {fingerprint(self.split.labels)}", find))
 
 
 def load_path(path: Path, request: Request) -> Dataset:
     contents = list_contents(path, request)
     classes = find_classes(path, contents.labels, contents.splits)
     loaded = _load(path, contents, classes, request)
+    every = loaded.split
     copies = loaded.copies()
-    given = [name for name in ("train", "validation", "test") if name in contents.splits]
-    members = {
-        name: loaded.order[torch.tensor([split == name for split in contents.splits])[loaded.order]] for name in given
-    }
-    if "test" not in members:
-        whole, train = loaded.whole, members["train"]
-        groups = None if whole.groups is None else whole.groups[train]
-        together = loaded.ranks if request.legacy else copies
-        held = choose(whole.labels[train], together[train], groups, TEST_SHARE, loaded.reading)
-        members |= {"train": train[~held], "test": train[held]}
-    parts = {name: loaded.part(indices) for name, indices in members.items()}
-    warn_of_shared(parts, members, loaded.ranks, copies)
-    test_files = tuple(contents.paths[index] for index in members["test"].tolist()) if contents.paths else ()
-    return Dataset(parts["train"], parts["test"], classes, parts.get("validation"), test_files, loaded.reading)
+    places = _places_of_splits(contents.splits, loaded.order)
+    if "test" not in places:
+        train = places["train"]
+        groups = None if every.groups is None else every.groups[train]
+        together = request.conventions.inseparable(every.labels, loaded.ranks, copies)
+        held = choose_held_out(every.labels[train], together[train], groups, TEST_SHARE)
+        places |= {"train": train[~held], "test": train[held]}
+    parts = {name: loaded.part(indices) for name, indices in places.items()}
+    warn_of_shared(parts, places, loaded.ranks, copies)
+    test_files = tuple(contents.paths[index] for index in places["test"].tolist()) if contents.paths else ()
+    return Dataset(parts["train"], parts["test"], classes, parts.get("validation"), test_files, every.reading)
 
 
-def load_whole(path: Path, request: Request) -> Split:
+def load_unsplit(path: Path, request: Request, trained_groups: Collection[int]) -> Split:
     classes = request.classes
     contents = list_contents(path, request)
     if unknown := sorted(set(contents.labels) - set(classes)):
         raise ValueError(
             f"{path} has classes that the model lacks: {quoted_list(unknown)}; it knows {quoted_list(classes)}"
         )
+    if request.group == "folder" and contents.paths and path.is_file():
+        known = set(trained_groups)
+        pairs = zip(contents.paths, contents.groups, strict=True)
+        contents = contents._replace(groups=[_known_folder(file, known) or group for file, group in pairs])
     loaded = _load(path, contents, classes, request)
     return loaded.part(loaded.order)
+
+
+def _places_of_splits(splits: Sequence[str], order: Tensor) -> dict[str, Tensor]:
+    """For each split that came with the data, the indices of its images, in the given order."""
+    names = [name for name in ("train", "validation", "test") if name in splits]
+    return {name: order[torch.tensor([split == name for split in splits])[order]] for name in names}
+
+
+def _known_folder(file: Path, known: set[int]) -> str | None:
+    """The longest end of the path of the file's folder that names one of the `known` groups."""
+    parts = file.parent.resolve().parts
+    ends = (class_name("/".join(parts[start:])) for start in range(len(parts)))
+    return next((end for end in ends if _group_number(end) in known), None)
+
+
+def _group_number(name: str) -> int:
+    """The same in every load."""
+    return derive(group_name(name))
 
 
 def _load(source: Path, contents: Contents, classes: Sequence[str], request: Request) -> _Loaded:
@@ -79,15 +101,14 @@ def _load(source: Path, contents: Contents, classes: Sequence[str], request: Req
     images, reading, key = contents.pixels()
     key = f"{key} {images.shape}"
     ranks = torch.tensor(cached_list(key, lambda: content_ranks(images).tolist()))
-    if reading != RELEASED:
-        _check_blank(source, images, ranks, contents.paths)
+    _check_blank(source, images, ranks, contents.paths)
     numbers = {name: number for number, name in enumerate(classes)}
-    labels, groups = torch.tensor([numbers[label] for label in contents.labels]), None
-    if request.group is not None:  # a name gives the same number in every load; an image without one stands alone
+    labels = torch.tensor([numbers[label] for label in contents.labels])
+    groups = None
+    if request.group is not None:  # an image in no group stands alone
         names = zip(contents.groups, ranks.tolist(), strict=True)
-        groups = torch.tensor([derive(group_name(name)) if name else derive(key, rank) for name, rank in names])
-    whole = Split(images, labels, groups, tuple(classes), reading)
-    return _Loaded(whole, ranks, canonical_order(ranks, labels), reading, key)
+        groups = torch.tensor([_group_number(name) if name else derive(key, rank) for name, rank in names])
+    return _Loaded(Split(images, labels, groups, tuple(classes), reading), ranks, key)
 
 
 def _check_blank(source: Path, images: Tensor, ranks: Tensor, paths: Sequence[Path]) -> None:

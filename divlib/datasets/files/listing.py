@@ -1,29 +1,42 @@
 """What the readers of folders and of tables share: what is asked of them, and what they list."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from divlib.datasets.errors import warn
-from divlib.datasets.ranges import RELEASED, Reading
+from divlib.datasets.holdout import Inseparable
+from divlib.datasets.images import Decoder
+from divlib.datasets.ranges import Reading
 from divlib.datasets.shapes import DEFAULT_MAX_SIDE
+
+
+class Conventions(NamedTuple):
+    """The steps of loading that have differed between releases."""
+
+    name: str
+    list_folder: Callable[[Path, "Request"], list["LabelledFile"]]
+    list_table: Callable[[Path, "Request"], list["LabelledFile"]]
+    is_missing: Callable[[str], bool]  # of a label or group in an .npz
+    decode: Decoder
+    inseparable: Inseparable
 
 
 class Request(NamedTuple):
     """`load_dataset`'s arguments, checked. `classes` are a trained model's, when the images are only to be scored."""
 
+    conventions: Conventions
     size: tuple[int, int] | None = None
     channels: int | None = None
     max_side: int = DEFAULT_MAX_SIDE
     group: str | None = None
     reading: Reading | None = None
-    legacy: bool = False
     classes: Sequence[str] = ()
 
     @property
     def wants_hints(self) -> bool:
-        return self.group is None and self.reading != RELEASED and not self.classes
+        return self.group is None and not self.classes
 
 
 class LabelledFile(NamedTuple):

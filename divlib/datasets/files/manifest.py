@@ -1,61 +1,145 @@
 """A CSV file of paths and labels, as people and spreadsheets write it."""
 
+import csv
+import io
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from math import inf
 from pathlib import Path
 
-from divlib.datasets.errors import errors_naming
-from divlib.datasets.files.columns import Column, assign_roles, count_roles, is_like_a_group, names_an_image
+from divlib.datasets.errors import errors_naming, regular_file
+from divlib.datasets.files.columns import (
+    NEEDS_HEADINGS,
+    Column,
+    assign_roles,
+    count_roles,
+    is_like_a_group,
+    names_an_image,
+)
 from divlib.datasets.files.listing import LabelledFile, Request, hint_at_groups
 from divlib.datasets.files.locate import Locator
 from divlib.datasets.files.naming import class_name, is_missing, split_named
-from divlib.datasets.files.rows import IsPath, Rows, read_lines, read_rows
+
+Rows = dict[int, list[str]]  # by line number
+IsPath = Callable[[str], object]
+DELIMITERS = ",;\t|"
 
 
 def list_table(path: Path, request: Request) -> list[LabelledFile]:
     """Relative paths start from the table's own folder. The group is a column, or "folder" for each image's own."""
     with errors_naming(path):
         locator = Locator(path.parent)
-        columns = _columns(read_lines(path), lambda cell: names_an_image(cell) or locator.find(cell), request.legacy)
-        roles = assign_roles(columns, request.group, request.legacy)
-        _check_filled(roles, request)
-        locator = locator.holding(list(roles["path"].cells.values()))
-        files = {line: _read_row(line, roles, locator, request.group == "folder") for line in roles["path"].cells}
-        first_lines: dict[Path, int] = {}
-        for line, file in files.items():
-            if files[first := first_lines.setdefault(file.path, line)] != file:
-                raise ValueError(f"lines {first} and {line} give {file.path.name} different labels, splits or groups")
-    listed = list(files.values())
+        columns = _columns(read_lines(path), lambda cell: names_an_image(cell) or locator.find(cell))
+        roles = assign_roles(columns, request.group)
+        _refuse_missing_values(roles, request.classes)
+        files = labelled_files(roles, locator, request.group)
     if request.wants_hints:
         unused = [one for one in columns if one not in roles.values() and is_like_a_group(one)]
-        hint_at_groups(path, listed, {one.name: list(one.cells.values()) for one in unused} | _folders(listed))
-    if all(re.fullmatch(r"-?\d+(\.0+)?", file.label) for file in listed):  # pandas writes 3 as 3.0
-        return [file._replace(label=file.label.partition(".")[0]) for file in listed]
-    return listed
+        hint_at_groups(path, files, {one.name: list(one.cells.values()) for one in unused} | _folders(files))
+    return files
 
 
-def _columns(lines: list[str], is_path: IsPath, legacy: bool) -> list[Column]:
+def labelled_files(roles: dict[str, Column], locator: Locator, group: str | None) -> list[LabelledFile]:
+    """One for each row of the columns that `assign_roles` found."""
+    _refuse_empty_cells(roles)
+    locator = locator.holding(list(roles["path"].cells.values()))
+    by_line = {line: _read_row(line, roles, locator) for line in roles["path"].cells}
+    first_lines: dict[Path, int] = {}
+    for line, file in by_line.items():
+        first = first_lines.setdefault(file.path, line)
+        if by_line[first] != file:
+            raise ValueError(f"lines {first} and {line} give {file.path.name} different labels, splits or groups")
+    files = list(by_line.values())
+    if group == "folder" and "group" not in roles:
+        files = _grouped_by_folder(files)
+    if all(re.fullmatch(r"-?\d+(\.0+)?", file.label) for file in files):  # pandas writes 3 as 3.0
+        return [file._replace(label=file.label.partition(".")[0]) for file in files]
+    return files
+
+
+def _grouped_by_folder(files: list[LabelledFile]) -> list[LabelledFile]:
+    """A group is named by its folder's path below the root that all share, so that it is the same under any other."""
+    folders = [file.path.parent.resolve().parts for file in files]
+    root = os.path.commonprefix([parts[:-1] for parts in folders])  # noqa: RUF071 (of parts, not of letters)
+    names = ("/".join(parts[len(root) :]) for parts in folders)
+    return [file._replace(group=class_name(name)) for file, name in zip(files, names, strict=True)]
+
+
+def read_lines(path: Path) -> list[str]:
+    """A byte-order mark decides, or else the first encoding that fits: the second is Excel's on Western Windows."""
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(regular_file(path).read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"])
+    if text.contains_replacement_characters or not str(text.original_encoding).startswith(("utf", "cp1252")):
+        raise ValueError("it is not in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    return list(io.StringIO((text.unicode_markup or "").rstrip("\x1a") + "\n", newline=""))
+
+
+def read_rows(lines: list[str], delimiter: str, is_path: IsPath) -> Iterator[tuple[int, list[str]]]:
+    """Numbered rows, without blank ones, comments, and empty cells at their ends.
+
+    A quote that is left open ends with its line.
+    """
+    read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    start = 0
+    while start < len(lines):
+        row = next(read([lines[start]]))
+        length = 1
+        if row and row[-1].endswith(("\n", "\r")):
+            row = row[:-1] + row[-1].split(delimiter)
+            with suppress(csv.Error):
+                reader = read((lines[k] for k in range(start, len(lines))), strict=True)
+                longer = next(reader)
+                if not _takes_in_rows(longer, delimiter, is_path):
+                    row = longer
+                    length = reader.line_num
+        start += length
+        if cells := filled_cells(row):
+            yield start, cells
+
+
+def filled_cells(row: list[str]) -> list[str]:
+    """Without spaces around them, and without empty ones at the end. A comment has none."""
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return [] if len(cells) == 1 and cells[0].startswith("#") else cells
+
+
+def _takes_in_rows(row: list[str], delimiter: str, is_path: IsPath) -> bool:
+    """Two stray quotes, as in `"blurry` and `5"`, look like one cell of many lines."""
+    later = (line for cell in row for line in cell.splitlines()[1:] if delimiter in line)
+    return any(is_path(piece.strip()) for line in later for piece in line.split(delimiter))
+
+
+def _columns(lines: list[str], is_path: IsPath) -> list[Column]:
     """What stands below any title and heading."""
-    delimiter = max(",;\t|", key=lambda delimiter: _plausibility(lines, delimiter, legacy))
-    rows = dict(read_rows(lines, delimiter, is_path, legacy))
+    delimiter = max(DELIMITERS, key=lambda delimiter: _plausibility(lines, delimiter))
+    rows = dict(read_rows(lines, delimiter, is_path))
     start = next((line for line, cells in rows.items() if any(map(is_path, cells))), inf)
     above = [line for line, cells in islice(rows.items(), 200) if line < start and len(cells) > 1]
     known = [line for line in above if count_roles(rows[line])]
     if known:
-        top = max(reversed(known), key=lambda line: count_roles(rows[line]))
-    elif above and start in rows and len(rows[above[-1]]) == len(rows[int(start)]):
-        top = above[-1]
-    else:
-        body = {line: cells for line, cells in rows.items() if line >= start}
-        if not body:
-            raise ValueError("it needs a column of paths and a column of labels; head them 'path' and 'label'")
-        return _cut(body, [""] * next((len(cells) for cells in body.values() if len(cells) > 1), 1))
-    return _cut({line: cells for line, cells in rows.items() if line > top and cells != rows[top]}, rows[top])
+        return columns_under(max(reversed(known), key=lambda line: count_roles(rows[line])), rows)
+    if above and start in rows and len(rows[above[-1]]) == len(rows[int(start)]):
+        return columns_under(above[-1], rows)
+    body = {line: cells for line, cells in rows.items() if line >= start}
+    if not body:
+        raise ValueError(NEEDS_HEADINGS)
+    width = next((len(cells) for cells in body.values() if len(cells) > 1), 1)
+    return as_columns(body, [""] * width)
 
 
-def _cut(rows: Rows, heading: list[str]) -> list[Column]:
+def columns_under(top: int, rows: Rows) -> list[Column]:
+    """The heading is in line `top`, and is passed over where it comes again."""
+    return as_columns({line: cells for line, cells in rows.items() if line > top and cells != rows[top]}, rows[top])
+
+
+def as_columns(rows: Rows, heading: list[str]) -> list[Column]:
     if not rows:
         raise ValueError("it lists no images")
     for line, cells in rows.items():
@@ -69,38 +153,42 @@ def _cut(rows: Rows, heading: list[str]) -> list[Column]:
     ]
 
 
-def _plausibility(lines: list[str], delimiter: str, legacy: bool) -> int:
+def _plausibility(lines: list[str], delimiter: str) -> int:
     """The right delimiter cuts the most rows into cells, and leaves file names and headings whole."""
-    sample = [cells for _, cells in islice(read_rows(lines, delimiter, names_an_image, legacy), 200) if len(cells) > 1]
+    sample = [cells for _, cells in islice(read_rows(lines, delimiter, names_an_image), 200) if len(cells) > 1]
     return sum(1 + any(map(names_an_image, cells)) + count_roles(cells) for cells in sample)
 
 
-def _check_filled(roles: dict[str, Column], request: Request) -> None:
+def _refuse_empty_cells(roles: dict[str, Column]) -> None:
     for role, column in roles.items():
-        marks: Collection[str] = ()
-        if role in ("label", "group") and not request.legacy:
-            marks = set(filter(is_missing, column.values)) - set(request.classes)
         for line, cell in column.cells.items():
             if not cell:
                 raise ValueError(f"line {line} has no {role}{_under(column)}")
-            if cell in marks:
+
+
+def _refuse_missing_values(roles: dict[str, Column], classes: Collection[str]) -> None:
+    for role in sorted(roles.keys() & {"label", "group"}):
+        missing = set(filter(is_missing, roles[role].values)) - set(classes)
+        for line, cell in roles[role].cells.items():
+            if cell in missing:
                 raise ValueError(
                     f"line {line} has no {role}: {cell!r} marks a missing value; fill it in or remove the row, "
                     "or if it is a real name, spell it out"
                 )
 
 
-def _read_row(line: int, roles: dict[str, Column], locator: Locator, by_folder: bool) -> LabelledFile:
+def _read_row(line: int, roles: dict[str, Column], locator: Locator) -> LabelledFile:
     values = {role: column.cells[line] for role, column in roles.items()}
-    if not (split := split_named(values.get("split", "train"))):
+    split = split_named(values.get("split", "train"))
+    if not split:
         where = _under(roles["split"])
         raise ValueError(
             f"line {line} has the split {values['split']!r}{where}, which is not train, validation or test"
         )
-    if not (file := locator.find(values["path"])):
+    file = locator.find(values["path"])
+    if not file:
         raise ValueError(f"line {line} names {values['path']!r}, which is no file (paths start from {locator.folder})")
-    group = values.get("group", str(file.parent.resolve()) if by_folder else "")
-    return LabelledFile(file, class_name(values["label"]), split, class_name(group))
+    return LabelledFile(file, class_name(values["label"]), split, class_name(values.get("group", "")))
 
 
 def _under(column: Column) -> str:

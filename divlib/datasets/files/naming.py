@@ -20,10 +20,15 @@ def squeezed(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
+def matches(pattern: str, name: str) -> bool:
+    """Whether the whole name fits the pattern, once it is `squeezed`."""
+    return bool(re.fullmatch(pattern, squeezed(name)))
+
+
 def split_named(name: str) -> str | None:
     """The split that a usual spelling such as "Training_Set" means: "train", "validation", "test", or None."""
     for split, spellings in _SPLITS.items():
-        if re.fullmatch(f"({spellings})(set|data|images?|imgs?|split)?", squeezed(name)):
+        if matches(f"({spellings})(set|data|images?|imgs?|split)?", name):
             return split
     return None
 
@@ -61,6 +66,7 @@ def find_classes(source: Path, labels: Sequence[str], splits: Sequence[str]) -> 
         warn(f"{source} has no training image of {quoted_list(untrained)}")
     spellings: dict[str, str] = {}
     for name in classes:
-        if (other := spellings.setdefault(group_name(name), name)) != name:
+        other = spellings.setdefault(group_name(name), name)
+        if other != name:
             warn(f"{source} has both {other!r} and {name!r}, which count as two classes")
     return tuple(classes)

@@ -11,7 +11,7 @@ import numpy as np
 from divlib.datasets import cache
 from divlib.datasets.arrays import channels_first
 from divlib.datasets.errors import errors_naming, regular_file
-from divlib.datasets.files.naming import class_name, split_named, squeezed
+from divlib.datasets.files.naming import class_name, matches, split_named, squeezed
 
 _ROLES = {"images": "x|images?|imgs?|data|inputs?|features|arr0", "labels": "y|labels?|targets?|arr1"}
 _CLASS_NAMES = "classes|(class|label|target)names"
@@ -28,9 +28,10 @@ def read_npz(path: Path, group: str | None) -> dict[str, Part]:
     splits = {}
     with errors_naming(path), zipfile.ZipFile(regular_file(path)) as archive:
         keys = [name.removesuffix(".npy") for name in archive.namelist()]
-        names = next((_array(archive, key) for key in keys if re.fullmatch(_CLASS_NAMES, squeezed(key))), None)
+        names = next((_array(archive, key) for key in keys if matches(_CLASS_NAMES, key)), None)
         for split, found in _pair_up(keys, group).items():
-            count = len(channels_first(images := _array(archive, found["images"])))
+            images = _array(archive, found["images"])
+            count = len(channels_first(images))
             labels = _label_names(_array(archive, found["labels"]), names)
             groups = [""] * count if group is None else _label_names(_array(archive, found["groups"]), None)
             for role, values in (("labels", labels), ("groups", groups)):
@@ -86,7 +87,8 @@ def _label_names(labels: np.ndarray, names: np.ndarray | None) -> list[str]:
         raise ValueError(f"the labels have shape {labels.shape}; each image needs one label, or one one-hot row")
     labels = labels.ravel()
     if labels.dtype.kind == "f":
-        if (odd := labels[~np.isfinite(labels) | (labels != labels.round())]).size:
+        odd = labels[~np.isfinite(labels) | (labels != labels.round())]
+        if odd.size:
             raise ValueError(f"labels must be whole numbers or words, but one is {odd[0]}")
         labels = labels.astype(np.int64)
     if names is not None and names.dtype.kind in "US" and labels.dtype.kind in "iu":

@@ -29,19 +29,20 @@ def find_images(paths: str | Path | Iterable[str | Path]) -> Iterator[Path]:
     return (image for path in given for image in (images_under(path) if path.is_dir() else [path]))
 
 
-def images_under(folder: Path, searched: Iterable[Path] = (), released: bool = False) -> Iterator[Path]:
+def images_under(folder: Path, searched: Iterable[Path] = ()) -> Iterator[Path]:
     """A link to a folder is followed once, and only if it leads away from this one and the other `searched` ones.
 
-    `searched` holds resolved paths. With `released`, any link is followed that does not close a loop.
+    `searched` holds resolved paths.
     """
     covered = {folder.resolve(), *searched}
 
     def walk(here: Path, above: set[Path]) -> Iterator[Path]:
         for path in entries(here):
             if not path.is_dir():
-                yield from [path] if is_image(path, released) else []
+                if is_image(path):
+                    yield path
             elif (real := path.resolve()) not in above:
-                if path.is_symlink() and not released:
+                if path.is_symlink():
                     if any(other.is_relative_to(real) or _reaches(other, real) for other in covered):
                         continue
                     covered.add(real)
@@ -65,6 +66,6 @@ def entries(folder: Path) -> list[Path]:
     return sorted(kept, key=lambda path: path.name)
 
 
-def is_image(file: Path, released: bool = False) -> bool:
+def is_image(file: Path) -> bool:
     """By its extension, or failing that by its first bytes."""
-    return file.suffix.lower() in IMAGE_SUFFIXES or (file.is_file() and starts_as_image(file, released))
+    return file.suffix.lower() in IMAGE_SUFFIXES or (file.is_file() and starts_as_image(file))

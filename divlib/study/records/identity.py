@@ -1,10 +1,12 @@
 """Which images a run was made from."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from divlib.datasets import BUILTIN, RELEASED, Dataset, fingerprint, load_dataset
+from divlib.datasets import BUILTIN, Dataset, fingerprint, load_dataset
+from divlib.datasets.earlier import WAYS_TO_LOAD
 from divlib.datasets.splits import content_digests
 from divlib.files import data_folder
 from divlib.spec import Spec, load_images
@@ -23,14 +25,12 @@ def labelled_images(spec: Spec, trained_on: str | int | None = None) -> Dataset:
     source = source_of(spec)
     if source is None:
         return load_dataset(spec.dataset, subset=spec.subset)
-    today = load_images(source, spec.backbone, size=spec.size)
-    if trained_on in (None, fingerprint(today.train.images, today.train.labels)):
-        return today
-    for reading in (None, RELEASED):
-        data = load_images(source, spec.backbone, size=spec.size, reading=reading, legacy=True)
-        if trained_on == fingerprint(data.train.images, data.train.labels):
-            return data
-    return today
+    for options in WAYS_TO_LOAD if trained_on else ():
+        with suppress(ValueError):  # one release may refuse what another read
+            data = load_images(source, spec.backbone, size=spec.size, **options)
+            if trained_on == fingerprint(data.train.images, data.train.labels):
+                return data
+    return load_images(source, spec.backbone, size=spec.size)
 
 
 def identity(data: Dataset) -> dict[str, Any]:
