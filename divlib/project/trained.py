@@ -111,7 +111,9 @@ class Trained:
     def evidence(self, source: str | None = None) -> Evidence:
         """A run whose model holds none gets it from its validation images, at `source` if they have moved."""
         if self.project and not is_calibrated(self.model):
-            gather_evidence(self.model, self.project.data(source).validation)
+            validation = self.project.data(source).validation
+            assert validation is not None  # a run holds one out if its data has none
+            gather_evidence(self.model, validation)
         return Evidence.of(self.model, str(self.path))
 
 

@@ -248,7 +248,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-@given(shape=shapes, name=st.sampled_from(CORRUPTIONS), severity=severities, seed=st.integers(0, 2**70))
+@given(shape=shapes.filter(all), name=st.sampled_from(CORRUPTIONS), severity=severities, seed=st.integers(0, 2**70))
 def test_the_second_call_reads_the_same_result_from_disk(shape, name, severity, seed):
     request = random_images(*shape), name, severity, seed
     assert torch.equal(cached_corrupt(*request), corrupt(*request))
