@@ -1,7 +1,6 @@
 """Whether several runs on one device finish sooner than one after another. A small network leaves a GPU idle while
 the host prepares its next step, and another run can fill that time."""
 
-import os
 import sys
 import tempfile
 import time
@@ -20,7 +19,9 @@ def quickest_jobs(steps: Steps, device: str) -> int:
     """How many runs to make at a time, over all devices of this kind."""
     import torch
 
-    most = min(MOST_JOBS, os.cpu_count() or 1)
+    from divlib.study.running.sweep import cores
+
+    most = min(MOST_JOBS, cores())
     with tempfile.TemporaryDirectory() as folder:
         steps.run([("benchmarks.sharing", device, folder, str(number), str(most)) for number in range(most)], 60)
         paces = {jobs: _paces(Path(folder), jobs) for jobs in (1, most)}
@@ -29,7 +30,7 @@ def quickest_jobs(steps: Steps, device: str) -> int:
     together = sum(paces[most])
     jobs = most if complete and together > LEAST_GAIN * alone else 1
     steps.say(f"steps a second: {alone:.1f} alone, {together:.1f} by {most} runs; so {jobs} at a time")
-    return jobs * max(torch.cuda.device_count(), 1)
+    return jobs * max(torch.cuda.device_count(), 1) if device == "cuda" else jobs
 
 
 def _paces(folder: Path, jobs: int) -> list[float]:
@@ -42,17 +43,17 @@ class _Done(Exception):
 
 
 def trial(device: str, folder: Path, number: int, jobs: int) -> None:
-    """Train a TreeNet of two with SD, timed beside the other processes and then, if it is the first, alone."""
+    """Train a TreeNet of two with SD, timed beside the other processes. The first is timed alone before that."""
     import torch
 
     import divlib
     from divlib.training.speed import tune_process
 
-    def wait_for(pattern: str) -> None:
-        while len(list(folder.glob(pattern))) < jobs:
+    def wait_for(pattern: str, count: int) -> None:
+        while len(list(folder.glob(pattern))) < count:
             time.sleep(0.01)
 
-    rounds = [jobs, 1] if number == 0 and jobs > 1 else [jobs]
+    rounds = [1, jobs] if number == 0 and jobs > 1 else [jobs]
     start = 0.0
     first = 0
 
@@ -60,7 +61,9 @@ def trial(device: str, folder: Path, number: int, jobs: int) -> None:
         nonlocal start, first
         if done == WARM_UP_STEPS:
             (folder / f"ready-{number}").touch()
-            wait_for("ready-*")
+            wait_for("ready-*", jobs)
+            if number > 0:
+                wait_for("pace-1-*", 1)
         elif done > WARM_UP_STEPS and time.perf_counter() - start > SECONDS:
             if device == "cuda":
                 torch.cuda.synchronize()
@@ -68,7 +71,6 @@ def trial(device: str, folder: Path, number: int, jobs: int) -> None:
             (folder / f"pace-{rounds.pop(0)}-{number}").write_text(str(pace))
             if not rounds:
                 raise _Done
-            wait_for(f"pace-{jobs}-*")
         else:
             return
         start = time.perf_counter()

@@ -82,7 +82,7 @@ def test_runs_share_a_gpu_only_if_all_worked_and_finish_sooner(alone, together, 
             (folder / f"pace-4-{number}").write_text(str(pace))
 
     monkeypatch.setattr(Steps, "run", run)
-    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    monkeypatch.setattr("divlib.study.running.sweep.cores", lambda: 16)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     assert sharing.quickest_jobs(Steps(tmp_path / "log", 0), "cuda") == jobs
 

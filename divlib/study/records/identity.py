@@ -35,7 +35,8 @@ def labelled_images(spec: Spec, trained_on: str | int | None = None) -> Dataset:
 
 def identity(data: Dataset) -> dict[str, Any]:
     """Sizes and fingerprints. Scores do not depend on the test images' order, so neither does their fingerprint."""
-    train, test = data.train, data.test
+    train = data.train
+    test = data.test
     content = sorted(zip(content_digests(test.images), test.labels.tolist(), strict=True))
     return {
         "train": {"size": len(train), "fingerprint": fingerprint(train.images, train.labels)},

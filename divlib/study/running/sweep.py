@@ -51,14 +51,18 @@ class Outcome:
         self.errors[spec.id] = reason
 
 
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def devices(jobs: int | None, device: str | None) -> list[str]:
     """A device for each worker. By default there is one worker for each GPU, or else for each core."""
     if device in (None, "cuda") and torch.cuda.device_count():
         gpus = torch.cuda.device_count()
         return [f"cuda:{index % gpus}" for index in range(jobs or gpus)]
     device = str(Speed(device=device).resolved().device)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return [device] * (jobs or (cores if device == "cpu" else 1))
+    return [device] * (jobs or (cores() if device == "cpu" else 1))
 
 
 def sweep(
