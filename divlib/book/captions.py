@@ -23,7 +23,8 @@ def provenance(source: Results, rows: list[Row]) -> str:
     data = []
     for name, subset in dict.fromkeys((spec.dataset, spec.subset) for spec in specs):
         details = [f"{sizes[name][part]['size']:,} {part}" for part in ("train", "test") if name in sizes]
-        details += ["not the official test set"] * (name == "svhn" and subset == "reduced")
+        if name == "svhn" and subset == "reduced":
+            details.append("not the official test set")
         data.append(dataset_label(name) + (f" ({', '.join(details)})" if details else ""))
     members = {spec.members for spec in specs}
     parts = [

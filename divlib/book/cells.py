@@ -32,13 +32,13 @@ class Cell:
         """The figure, and what goes beside it. It names its own number of seeds if that is not the line's."""
         if math.isnan(self.mean):
             return "–" if self.status in ("finished", "not reported") else self.status, ""
-        digits, paired = 0 if self.mean >= 100 else digits, self.status == "paired"
+        digits = 0 if self.mean >= 100 else digits
         beside = [interval(self.low, self.high, digits)]
         if not math.isnan(self.std) and self.mean < 1000:
             beside.append(f"±{number(self.std, digits)}")
         if self.seeds != seeds:
             beside.append(f"({counted(self.seeds, 'seed')})")
-        return number(self.mean, digits, sign=paired), " ".join(filter(None, beside))
+        return number(self.mean, digits, sign=self.status == "paired"), " ".join(filter(None, beside))
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,8 @@ def paired(row: Row, source: Results, columns: list[Column]) -> Line:
 
 
 def printed(row: Row, columns: list[Column], table: int | None) -> Line | None:
-    found, seeds = (
-        [published(row, metric, severity or 0, table) for metric, severity in columns],
-        None if row.is_fdl else 3,
-    )
+    found = [published(row, metric, severity or 0, table) for metric, severity in columns]
+    seeds = None if row.is_fdl else 3
     cells = [Cell(one["status"], one["mean"], one["std"], seeds) if one else Cell("not reported") for one in found]
     return Line("published", "published", cells, seeds) if any(found) else None
 

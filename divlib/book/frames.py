@@ -57,10 +57,9 @@ def stacked(runs: pd.DataFrame, table: str) -> pd.DataFrame:
     tables = [
         {**run, **line} for run in ours.to_dict("records") for line in run["record"].table(table).to_dict("records")
     ]
-    columns = dict.fromkeys(
-        [*ours.columns, *schema.COLUMNS[table], *_TESTED * (table == "curve"), *(tables or [{}])[0]]
-    )
-    return pd.DataFrame(tables, columns=list(columns))
+    frame = pd.DataFrame(tables)
+    expected = [*ours.columns, *schema.COLUMNS[table], *(_TESTED if table == "curve" else [])]
+    return frame.reindex(columns=list(dict.fromkeys([*expected, *frame.columns])))
 
 
 def _names(row: Row, scale: str, apart: Sequence[str]) -> dict[str, Any]:

@@ -37,7 +37,9 @@ def results_table(
     headers = [column_label(*column) for column in columns]
     digits = 4 if rows[0].is_fdl else 3
 
-    entries, shown, tidy = [], [], []
+    entries = []  # for the page
+    shown = []  # for LaTeX and plain text
+    tidy = []  # for CSV
     for row, group in zip(rows, _headings(rows), strict=True):
         lines = [*filter(None, [printed(row, columns, experiment.table)]), *_lines(row, sources, columns, setups)]
         label = method_label(row.method)

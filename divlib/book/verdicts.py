@@ -65,12 +65,7 @@ def panels(judgements: Sequence[Judgement]) -> list[tuple[str, float, list[Judge
     """The claims that share an axis, with its title and the reach that holds all their marks."""
     grouped: dict[str, list[Judgement]] = {}
     for one in sorted(judgements, key=lambda one: one.claim.ours):
-        measure = Measure.parse(one.claim.metric)
-        what = measure.quantity.label.partition(" at ")[0]
-        where = " on MNIST" * (one.claim.rows[0].dataset == "mnist") or " at severity 5" * bool(one.claim.severity)
-        title = f"{'clean ' * (what == 'accuracy' and not where)}{what}{where}"
-        whose = "Predictions" if one.claim.predicted else "Our claims" if one.claim.ours else "Their claims"
-        grouped.setdefault(f"{whose} on {title}", []).append(one)
+        grouped.setdefault(_axis_title(one.claim), []).append(one)
     return [(title, _reach(group), group) for title, group in grouped.items()]
 
 
@@ -132,6 +127,18 @@ def cost(records: Iterable[Record]) -> str:
     """How long these runs trained, on whatever machines made them."""
     minutes = sum(record.content["cost"].get("training_cpu_seconds") or 0 for record in records) / 60
     return f"{minutes / 60:.0f} core-hours" if minutes > 120 else f"{minutes:.0f} core-minutes"
+
+
+def _axis_title(claim: Claim) -> str:
+    whose = "Our claims" if claim.ours else "Their claims"
+    what = Measure.parse(claim.metric).quantity.label.partition(" at ")[0]
+    if claim.rows[0].dataset == "mnist":
+        what += " on MNIST"
+    elif claim.severity:
+        what += " at severity 5"
+    elif what == "accuracy":
+        what = "clean accuracy"
+    return f"{'Predictions' if claim.predicted else whose} on {what}"
 
 
 def _command(one: Judgement, sources: Mapping[str, Results]) -> str:

@@ -18,6 +18,7 @@ from divlib.book.chapter import Chapter
 from divlib.book.lab import write_copies
 from divlib.book.output import check
 from divlib.book.parameters import Parameters
+from divlib.display import number
 from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.experiments import EXPERIMENTS
 from divlib.study.papers.predictions import PREDICTIONS
@@ -129,9 +130,9 @@ def test_the_summary_follows_the_parameters(tmp_path):
     def summary(**parameters):
         return Chapter({"records": str(tmp_path)} | parameters).summary("readings").text
 
-    assert "ResNet-20" in summary() and f"SD {gain('sd').mean:+.3f}".replace("0.", ".") in summary()
+    assert "ResNet-20" in summary() and f"SD {number(gain('sd').mean, sign=True)}" in summary()
     three = gain(Row("sd", members=3), at="cpu").mean
-    assert "TreeNet of 3" in summary(members=3) and f"SD {three:+.3f}".replace("0.", ".") in summary(members=3)
+    assert "TreeNet of 3" in summary(members=3) and f"SD {number(three, sign=True)}" in summary(members=3)
     assert "No such comparison has records" in summary(fresh=True)
 
 
