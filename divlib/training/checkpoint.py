@@ -58,7 +58,8 @@ class Header(msgspec.Struct):
     fingerprints: dict[str, str] = msgspec.field(default_factory=dict, name="marks")
 
     def write(self, path: Path, tensors: dict[str, Tensor]) -> None:
-        container.write(path, tensors, {"format": FORMAT, **msgspec.to_builtins(self, enc_hook=str)})
+        fields = {one.encode_name: getattr(self, one.name) for one in msgspec.structs.fields(self)}
+        container.write(path, tensors, {"format": FORMAT, **fields, "position": asdict(self.position)})
 
 
 class Checkpoint:
