@@ -29,6 +29,8 @@ _HEIC_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
 _GREY_MODES = ("1", "L", "I", "F")
 _PNG_EXIF = re.compile(rb"eXIf((?:Exif\0\0)?(?:II\*\0|MM\0\*).*)", re.DOTALL)
 
+logging.getLogger("pyvips").setLevel(logging.ERROR)  # it warns of odd metadata
+
 
 class Decoded(NamedTuple):
     """`values` is (H, W) or (H, W, 3), of any type. `alpha` is (H, W), if the file has transparency."""
@@ -149,7 +151,6 @@ def _open_with_vips(path: Path, kind: str) -> Iterator[tuple[Any, int]]:
     """The image, whose pixels are not read yet, and its orientation."""
     import pyvips  # only here, so that the built-in data sets load without it
 
-    logging.getLogger("pyvips").setLevel(logging.ERROR)
     file = np.memmap(path, mode="r").data
     load = getattr(pyvips.Image, f"{kind}load_source")
     strictness = "error" if kind == "tiff" else "truncated"  # the least at which damaged pixels are refused
