@@ -18,7 +18,7 @@ from divlib.study.papers.experiments import PAIRS, RATES
 from divlib.study.papers.predictions import single
 from divlib.study.papers.rows import COMPARED, Row
 from divlib.study.records.effects import t_interval
-from divlib.study.records.expectations import of_the_fresh_pairs
+from divlib.study.records.expectations import TEMPERATURES, of_the_fresh_pairs
 
 CELLS = {
     (path.stem, cell.id): cell.source
@@ -87,7 +87,14 @@ def only_on_the_small_network(*rows):
     assert all(runs(row, "cpu") and len(runs(row)) < 3 for row in rows)
 
 
+def the_first_fresh_seed():
+    sd, noise = (gain(row) for row in PAIRS[1:])
+    assert sd.seeds == noise.seeds == 1 and 0 < sd.mean < 0.01 and abs(noise.mean) < 0.002
+    return sd
+
+
 def index_three():
+    the_first_fresh_seed()
     calibration_beyond_the_noise()
     fdl_against_one_and_its_control()
     assert not any(runs(row, "protocol") for row in (*PAIRS, *RATES)), "the next paragraph says that none has finished"
@@ -118,7 +125,7 @@ def regularizers_lead():
 
 def architectures_answer():
     only_on_the_small_network(*(Row("sd", kind, members=size) for kind in ("deep", "batch") for size in (2, 5)))
-    return points(gain("sd").mean)
+    return points(gain("sd").mean, the_first_fresh_seed().mean)
 
 
 def architectures_sizes():
@@ -261,6 +268,8 @@ def why_remeasured():
     again = "remeasured_plain_accuracy"
     kept, lost = one("noise_only", again), gain("noise_only", metric=again)
     assert kept.positive and lost.negative and gain("sd", "noise_only", again).negative
+    augmented = gain(PAIRS[2], metric="remeasured_augmented_accuracy")
+    assert augmented.seeds == 1 and augmented.mean < 0
     return points(kept.mean, lost.mean)
 
 
@@ -323,7 +332,24 @@ def why_cheapest():
 
 def protocol_answer():
     assert not any(runs(row, "protocol") for row in (*PAIRS, *RATES))
-    assert [len(runs(row)) for row in PAIRS] == [1, 1, 1]
+    sd = the_first_fresh_seed()
+    return points(sd.mean, sd.published)
+
+
+def protocol_temperatures():
+    independent = PAIRS[0]
+    for metric in ("ece", "nll"):
+        theirs = published(independent, f"{metric}_scaled")
+        assert min(TEMPERATURES, key=lambda way: abs(mean(independent, metric + way) - theirs)) == ""
+    return figures(mean(independent, "ece_stopped_early"), published(independent, "ece_scaled"))
+
+
+def protocol_ood():
+    readings = [f"auroc/confidence/tinyimagenet{way}" for way in ("", "64", "_unnormalised", "_twice")]
+    ours = [mean(PAIRS[0], reading, 0) for reading in readings]
+    assert max(ours) < published("none", "auroc", 0)
+    assert all(gain(PAIRS[1], metric=reading, severity=0).mean < 0.005 for reading in readings)
+    return figures(min(ours), max(ours))
 
 
 def discussion_conclusion():
@@ -356,7 +382,8 @@ def discussion_failed():
 
 def discussion_exploratory():
     why_remeasured()
-    return [*calibration_beyond_the_noise(), *shift_calibration()[-2:]]
+    assert all(gain(row, metric="ece_clean_t").mean > 0 for row in PAIRS[1:])
+    return [*calibration_beyond_the_noise(), *shift_calibration()[-2:], *points(the_first_fresh_seed().mean)]
 
 
 def discussion_advice():

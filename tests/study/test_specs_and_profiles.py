@@ -28,7 +28,7 @@ def test_ids_are_pinned():
         ({}, {"lambda_sd": 9, "noise_mode": "frozen", "adp_beta": 1, "fdl_lr": 1}),
         ({"architecture": "deep", "split": 1}, {"architecture": "tree", "split": 0}),
         ({"regularizer": "noise_only"}, {"regularizer": "sd", "lambda_sd": 0}),
-        ({"regularizer": "sd+adp", "lr": 1}, {"regularizer": "ADP + sample-diversity", "lr": "1e0"}),
+        ({"regularizer": "sd+adp", "lr": 1}, {"regularizer": "ADP + SD", "lr": "1e0"}),
     ],
 )
 def test_one_meaning_has_one_id(first, second):

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -157,3 +158,18 @@ def test_a_run_on_images_that_have_changed_is_made_again_and_the_old_one_is_kept
     assert Record.read(aside / f"cpu/{spec.id}.json") == first and divlib.load_trained(spec.id, aside).members == 2
     Path("mine.npz").unlink()
     assert Store("cpu", tmp_path / "runs").get(spec).content["data"]["train"]["size"] == 320
+
+
+@pytest.mark.skipif(not Path("/proc/self/cmdline").exists(), reason="there is no /proc")
+def test_a_worker_is_no_fork_of_the_caller(tmp_path):
+    """A fork hangs if the caller has used PyTorch's threads, and cannot use CUDA if the caller has."""
+    (spec,) = Selection.of("smoke", SETTINGS | {"regularizer": "none", "epochs": 5}).specs(["fig5"])
+    commands = set()
+
+    def look(workers, outcome):
+        with suppress(FileNotFoundError):
+            for child in multiprocessing.active_children():
+                commands.add(Path(f"/proc/{child.pid}/cmdline").read_bytes())
+
+    sweep([spec], Store("smoke", tmp_path), ["cpu"], CPU, watch=look)
+    assert any(b"forkserver" in command for command in commands)

@@ -82,7 +82,7 @@ def sweep(
     store.check_writable()
     context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
     context.set_forkserver_preload([__name__, "torch._dynamo"])
-    work_in_a_process = pebble.concurrent.process(mp_context=context, daemon=False)(_work)
+    work_in_a_process = pebble.concurrent.process(context=context, daemon=False)(_work)
     deadline = math.inf if minutes is None else time.time() + 60 * minutes
     cancelled = context.RawValue(ctypes.c_bool)
     waiting = deque(specs)
