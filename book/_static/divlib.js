@@ -7,6 +7,7 @@ addEventListener("DOMContentLoaded", () => {
   }
   const watcher = new ResizeObserver((entries) => {
     for (const { target } of entries) {
+      target.classList.remove("cut");  // the cue changes the width that decides on it, so measure without
       target.classList.toggle("cut", target.scrollWidth > target.clientWidth + 1);
       target.classList.toggle("tall", target.matches(".divlib-scroll.cut") && target.scrollHeight > target.clientHeight + 1);
     }

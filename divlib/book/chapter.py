@@ -73,7 +73,7 @@ class Chapter:
             rows = [row for row in rows if any(source.runs(row) for source in shown)]
         shown = shown or self.sources
         notes = [provenance(source, rows) for source in largest_first(shown) if self._has(source, rows)]
-        notes += [] if rows[0].is_fdl else [PUBLISHED]
+        notes += [] if any(row.is_fdl for row in rows) else [PUBLISHED]
         caption = " ".join([*notes, "Means ± standard deviations; × counts the seeds."])
         anchors = [] if brief else sorted({verdicts.anchor(experiment, *column) for column in columns} - self._anchors)
         self._anchors.update(anchors)

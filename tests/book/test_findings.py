@@ -388,5 +388,5 @@ def discussion_exploratory():
 
 def discussion_advice():
     only_more_epochs_gain_on_clean_images()
-    assert gain("sd", metric="ece_clean_t").negative
+    assert mean(single("gaussian"), "ece_clean_t") < mean("sd", "ece_clean_t")
     return gaussian_on_a_resnet()[1:]

@@ -54,7 +54,7 @@ def test_every_experiment_and_claim_is_in_a_chapter():
 def test_the_figure_that_a_claim_links_to_draws_its_rows_and_its_measure(claim):
     cells = nbformat.read(PAGES[f"chapters/{claim.chapter}"], as_version=4).cells
     (start,) = (n for n, cell in enumerate(cells) if re.search(rf"^#+ {re.escape(claim.section)}$", cell.source, re.M))
-    figure = next(cell.source for cell in cells[start:] if "show(figure" in cell.source)
+    figure = next(cell.source for cell in cells[start:] if re.search(r"show\(\s*figure", cell.source))
     experiment = re.search(
         r'chapter\.records\("(\w+)"', figure.replace("paired(everything", 'chapter.records("mechanism"')
     )
