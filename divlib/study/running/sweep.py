@@ -82,7 +82,8 @@ def sweep(
     store.check_writable()
     context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
     context.set_forkserver_preload([__name__, "torch._dynamo"])
-    work_in_a_process = pebble.concurrent.process(context=context, daemon=False)(_work)
+    # Pebble's type hints say `mp_context`, but it reads `context`, and forks without it.
+    work_in_a_process = pebble.concurrent.process(context=context, daemon=False)(_work)  # type: ignore[call-overload]
     deadline = math.inf if minutes is None else time.time() + 60 * minutes
     cancelled = context.RawValue(ctypes.c_bool)
     waiting = deque(specs)
