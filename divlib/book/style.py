@@ -12,7 +12,6 @@ from divlib.spec import Spec
 from divlib.study.papers.methods import get_method
 from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import NETWORKS, Row
-from divlib.study.records.measures import QUANTITIES
 from divlib.study.records.results import Results
 
 _PARENTS = ("none", "sd", "adp", "nc", "chi2", "weight_cos", "noise_only", "fdl", "fdl_control")
@@ -32,11 +31,6 @@ def colour(method: str) -> str:
 
 def method_label(method: str) -> str:
     return get_method(method).label
-
-
-def metric_label(name: str) -> str:
-    """For any column, whether or not it is a declared quantity."""
-    return QUANTITIES[name].label if name in QUANTITIES else name.replace("_", " ")
 
 
 def dataset_label(name: str) -> str:
