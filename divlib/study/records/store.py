@@ -70,11 +70,11 @@ class Store:
         path = self.own(spec)
         if not path.exists():
             return
-        try:
-            images = Record.read(path).content["data"]
-        except ValueError:
+        record = read_or_warn(path)
+        if record is None:
             path.replace(path.with_suffix(".unreadable"))
             return
+        images = record.content["data"]
         aside = self.root / f"before-{images['train']['fingerprint'][:6]}{images['test']['fingerprint'][:6]}"
         (aside / self.profile).mkdir(parents=True, exist_ok=True)
         for file in filter(Path.exists, [self.own(spec, ".safetensors"), path]):
