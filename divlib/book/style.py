@@ -75,7 +75,9 @@ def source_label(name: str) -> str:
 def scale_label(source: Results, row: Row) -> str:
     """The network and the epochs that a source has for a row, before its method lengthens them."""
     plain = replace(row, method="single", members=1) if row.is_fdl else replace(row, method="none", length=None)
-    spec = source.selection.spec(plain)
+    spec = next(iter(source.specs(plain).values()), None)
+    if spec is None:  # the overrides rule such a run out
+        return source_label(source.label)
     pretraining = int(spec.recipe.pretrain_epochs) if row.network == "convnet" else 0
     parts = [backbone_label(spec.backbone), counted(spec.recipe.epochs + pretraining, "epoch")]
     if spec.dataset != row.dataset:

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from references.headline import README, table_lines
-from shipped import gain
+from shipped import gain, mean
 
 from divlib.book import plots
 from divlib.book.captions import provenance
@@ -21,7 +21,7 @@ from divlib.book.chapter import Chapter
 from divlib.book.downloads import latex
 from divlib.book.frames import paired
 from divlib.book.style import method_label
-from divlib.display import canvas, legend, png, theme
+from divlib.display import canvas, legend, number, png, theme
 from divlib.models import kernels
 from divlib.study.papers.predictions import single
 from divlib.study.papers.rows import Row
@@ -191,3 +191,9 @@ def test_the_readmes_headline_is_the_books(tmp_path):
     table = readme.partition("## Results")[2].partition("## Limits")[0]
     quoted = [line for line in table.splitlines() if line.startswith("| ")][1:]
     assert quoted and set(quoted) <= set(table_lines(chapter).values()) and chapter.tally().text in readme
+
+
+def test_a_row_that_the_overrides_rule_out_is_shown_as_not_possible():
+    text = Chapter({"records": str(FROZEN), "overrides": {"ortho_init": 0.05}}).table("fig5", [("accuracy", 0)]).text
+    assert re.search(r"\|independent\|.*not possible", text)
+    assert f"|SD|small networks|10|{number(mean('ortho_ood', severity=0, at='cpu'))}" in text  # the same runs
