@@ -24,7 +24,7 @@ Entropy = Literal["all", "non_true"]
 ADP_ALPHA = 0.125
 ADP_BETA = 0.5
 ADP_ENTROPY: Entropy = "all"
-Reads = Literal["images", "noise", "weights"]
+Reads = Literal["images", "noise", "features", "weights"]
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
@@ -138,8 +138,9 @@ def define(on: Reads, weight: float = 0.5) -> Callable[[Function], Function]:
     """Mark a function as a regularizer, for `Recipe(regularizer=function)` and `--set regularizer=MODULE:FUNCTION`.
 
     Args:
-        on: what it is given: the members' logits on the "images" or on "noise", or their unshared "weights" as
-            (members, parameters). On images, it also gets the labels if it has an argument called `labels`.
+        on: what it is given: the members' logits on the "images" or on "noise"; the images' "features", which their
+            last layers are given, as (members, batch, features); or their unshared "weights" as (members, parameters).
+            On images and features, it also gets the labels if it has an argument called `labels`.
         weight: its λ, unless the recipe sets `lambda_own`.
     """
     if callable(on):
@@ -150,7 +151,7 @@ def define(on: Reads, weight: float = 0.5) -> Callable[[Function], Function]:
 
     def mark(function: Function) -> Function:
         declared = Regularizer(function.__name__, function, on, weight, "lambda_own")
-        if declared.labelled and on != "images":
+        if declared.labelled and on not in ("images", "features"):
             raise ValueError(f"{declared.label} reads {on}, for which there are no labels")
         function.regularizer = declared  # type: ignore[attr-defined]
         return function

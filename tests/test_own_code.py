@@ -8,12 +8,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from hand_written import Heads
+from torch import nn
 
 import divlib
 from divlib import Recipe, Speed
 from divlib.book.chapter import Chapter
 from divlib.book.style import LOOKS, colour
 from divlib.models import ENSEMBLES
+from divlib.models.internals import hooked
 from divlib.regularizers import REGULARIZERS, define
 from divlib.spec import Spec
 from divlib.study.papers.selection import Selection
@@ -50,7 +53,12 @@ def weight_spread(weights):
     return weights.var(0).mean().add(1e-6).log()
 
 
-TERMS = [*(name for name, one in REGULARIZERS.items() if one.function), wrong_spread, weight_spread]
+@define(on="features")
+def feature_spread(features):
+    return features.var(0).mean().add(1e-6).log()
+
+
+TERMS = [*(name for name, one in REGULARIZERS.items() if one.function), wrong_spread, weight_spread, feature_spread]
 
 
 def network():
@@ -98,6 +106,56 @@ def test_every_regularizer_trains_every_ensemble_by_its_weight(term, kind, digit
 
     (once, weights), (thrice, others) = step(1), step(3)
     assert once != 0 and thrice == pytest.approx(3 * once, rel=1e-5) and not torch.equal(weights, others)
+
+
+class Grouped(nn.Module):
+    """An ensemble that says what its features are."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Parameter(torch.randn(3, 64, 5))
+        self.member_features = nn.Tanh()
+        self.heads = nn.Parameter(torch.randn(3, 5, 10))
+
+    def forward(self, images):
+        return self.member_features(images.flatten(1) @ self.embed) @ self.heads
+
+
+@pytest.mark.parametrize("mode", [None, "joint", "separate", "frozen"])
+@pytest.mark.parametrize("kind", ["deep", "tree", "batch", "own"])
+def test_features_are_what_the_last_layers_turn_into_the_images_logits(kind, mode):
+    seen = {}
+
+    @define(on="features")
+    def look(features, labels):
+        seen.update(features=features, labels=labels)
+        return features.sum()
+
+    model = divlib.CustomEnsemble(Grouped(), 3) if kind == "own" else ENSEMBLES[kind].build(network(), 3)
+    images, noise, labels = torch.rand(4, 1, 8, 8), torch.rand(6, 1, 8, 8), torch.arange(4)
+    recipe = Recipe(regularizer=look, noise_mode=mode or "joint")
+    objective(model, recipe, "both", images, labels, noise if mode else None)
+    features = seen["features"]
+    if kind == "own":
+        logits = features @ model.module.heads
+    elif kind == "batch":
+        logits = model.network[0].linear(features.flatten(0, 1)).view(3, 4, 10)
+    else:
+        logits = torch.stack([branch.linear(own) for branch, own in zip(model.branches, features, strict=True)])
+    torch.testing.assert_close(logits, divlib.forward_with_noise(model, images, mode or "separate", noise=noise)[0])
+    assert seen["labels"] is labels and not any(map(hooked, model.modules()))
+
+
+def test_features_are_found_when_batching_is_asked_for_and_refused_where_they_are_not_known(digits):
+    def term(model, **speed):
+        recipe = Recipe(epochs=1, regularizer=feature_spread)
+        return divlib.fit(model, digits.train[:8], recipe, speed=Speed(device="cpu", **speed)).regularizer[0]
+
+    assert term(divlib.TreeNet(network, 2), batched=True) == term(divlib.TreeNet(network, 2))
+    with pytest.raises(ValueError, match="member_features"):
+        term(divlib.CustomEnsemble(Heads(10, 3), 3))
+    with pytest.raises(ValueError, match="equally many"):
+        term(divlib.DeepEnsemble.from_members([network(), divlib.backbone("convnet", 10, shape=(1, 8, 8), width=5)]))
 
 
 @pytest.mark.parametrize("kind", ENSEMBLES)

@@ -15,7 +15,8 @@ class CustomEnsemble(Ensemble):
     """A copy of your own module, which maps images in 0..1 to the logits (members, batch, classes) of its `members`.
 
     divlib runs it as it is written, and keeps its weights. It cannot tell which parameters the members share, so all
-    have the same weight decay, and a regularizer on the members' weights is refused.
+    have the same weight decay, and a regularizer on the members' weights is refused. One on features needs a layer
+    called `member_features` in the module, which returns them as (members, batch, features).
     `divlib.load` needs such a module again, as `model`. See `Ensemble` for `mean` and `std`.
     """
 

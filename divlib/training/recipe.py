@@ -175,6 +175,10 @@ class Recipe:
     def uses_noise(self) -> bool:
         return any(term.on == "noise" for term in self.declarations)
 
+    @property
+    def uses_features(self) -> bool:
+        return any(term.on == "features" for term in self.declarations)
+
     def given_fields(self) -> dict[str, Any]:
         """The fields that were given, and not as None."""
         return {name: getattr(self, name) for name in vars(self)["_given"] if getattr(self, name) is not None}

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim import Adam
 
 from divlib.models import BatchEnsemble, Ensemble, forward_with_noise
+from divlib.models.features import collecting_features
 from divlib.models.noise import forward_beside_noise, untracked
 from divlib.regularizers import REGULARIZERS
 from divlib.training.inputs import augmented, noise_like
@@ -27,6 +28,8 @@ class RegularizedTrainer(Trainer):
     def __init__(self, model: Ensemble, recipe: Recipe, per_epoch: int, speed: Speed, pool: Tensor | None) -> None:
         super().__init__(model, recipe, per_epoch, speed)
         self.pool = pool
+        if recipe.uses_features:
+            model.batched = False  # no hook can see into a batched call
         on_gpu = model.device.type == "cuda"
         self.adam = Adam(parameter_groups(model, recipe), self.rate(recipe.lr), fused=True, capturable=on_gpu)
         self.optimizers = [self.adam]
@@ -59,21 +62,21 @@ def objective(
     model: Ensemble, recipe: Recipe, phase: Phase, images: Tensor, labels: Tensor, noise: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """The loss, and the statistics of the learning curve."""
-    noise_logits = None
+    outputs: dict[str, Any] = {}
     if recipe.split_batch:
         usable = len(images) - len(images) % model.members
-        logits = model.forward_split(images[:usable])  # type: ignore[operator]
+        outputs["images"] = model.forward_split(images[:usable])  # type: ignore[operator]
         labels = labels[:usable].view(model.members, -1)
-    elif noise is None:
-        logits = model(images)
-    elif recipe.noise_until is not None or not recipe.noise_gradient:
-        logits = forward_beside_noise(model, images, noise, recipe.noise_until, recipe.noise_gradient)
+    elif recipe.uses_features:
+        with collecting_features(model) as calls:
+            outputs = _logits(model, recipe, images, noise)
+        outputs["features"] = _stacked(calls[0])[:, : len(images)]  # the images pass before any noise
     else:
-        logits, noise_logits = forward_with_noise(model, images, recipe.noise_mode, noise=noise)
+        outputs = _logits(model, recipe, images, noise)
 
+    logits = outputs["images"]
     task = cross_entropy(logits, labels, recipe.loss)
     diversity = torch.zeros_like(task)
-    outputs: dict[str, Any] = {"images": logits, "noise": noise_logits}
     with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
         for term in recipe.declarations:
             if term.function and phase != "task":
@@ -81,6 +84,26 @@ def objective(
                 diversity = diversity + recipe.weight(term) * term(values, labels, recipe)
     loss = -diversity if phase == "regularizer" else task - diversity
     return loss, statistics(loss, task, diversity, logits, labels)
+
+
+def _logits(model: Ensemble, recipe: Recipe, images: Tensor, noise: Tensor | None) -> dict[str, Tensor]:
+    if noise is None:
+        return {"images": model(images)}
+    if recipe.noise_until is not None or not recipe.noise_gradient:
+        return {"images": forward_beside_noise(model, images, noise, recipe.noise_until, recipe.noise_gradient)}
+    on_images, on_noise = forward_with_noise(model, images, recipe.noise_mode, noise=noise)
+    return {"images": on_images, "noise": on_noise}
+
+
+def _stacked(features: list[Tensor]) -> Tensor:
+    if not features:
+        raise ValueError(
+            "the members' features are not known: they are what a last Linear or Conv2d is given, or in an ensemble "
+            "of your own, the (members, batch, features) that its layer `member_features` returns"
+        )
+    if len({one.shape for one in features}) > 1:
+        raise ValueError("a regularizer on features needs members whose last layers take equally many")
+    return torch.stack(features)
 
 
 def adversarial(model: Ensemble, recipe: Recipe, images: Tensor, noise: Tensor) -> Tensor:
