@@ -22,9 +22,9 @@ TORCH_ENSEMBLES = {f"TorchEnsemble, {name}": name for name in ("VotingClassifier
 COMPILED = "a channels-last loop under torch.compile"
 GPU_VARIANTS: dict[str, dict[str, Any]] = {
     "without bf16": {"bf16": False},
-    "looped": {"batched": False},
+    "looped": {"batched": False, "streams": False},
+    "looped, on streams": {"batched": False, "streams": True},
     "batched": {"batched": True},
-    "without streams": {"streams": False},
     "without a graph": {"graph": False},
 }
 

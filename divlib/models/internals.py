@@ -1,6 +1,7 @@
 """PyTorch's private names, where it has no public way."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -44,6 +45,11 @@ def move_forward_hooks(source: nn.Module, target: nn.Module) -> None:
     for key, hook in source._forward_hooks.items():
         target.register_forward_hook(hook, with_kwargs=key in source._forward_hooks_with_kwargs)
     source._forward_hooks.clear()
+
+
+def stop_allocating_to_pool(device: int, pool: tuple[int, int]) -> None:
+    with suppress(RuntimeError):  # it has stopped already
+        torch._C._cuda_endAllocateToPool(device, pool)
 
 
 def intercepted(tensors: Sequence[Tensor]) -> bool:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from divlib.models import Ensemble
 from divlib.text import check_name
-from divlib.training.graphs import capture, on_capture_stream
+from divlib.training.graphs import Graphs, on_capture_stream
 
 WARM_UP_STEPS = 3
 
@@ -68,15 +68,20 @@ def _from_environment(path: str, usual: Any) -> Any:
     return value == "1"
 
 
+def gpus() -> int:
+    """How many CUDA devices can be used. `device_count` asks NVML, which also counts those of too old a driver."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def pick_device(name: str | None = None) -> torch.device:
-    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    name = name or ("cuda" if gpus() else "cpu")
     kind, _, index = name.partition(":")
     if kind not in ("cpu", "cuda") or not (index or "0").isdigit():
         raise ValueError(f"the device must be cpu, cuda or cuda:N, not {name!r}")
     if kind == "cpu":
         return torch.device("cpu")
-    if int(index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"there is no device {name}: PyTorch sees {torch.cuda.device_count()} CUDA devices")
+    if int(index or 0) >= gpus():
+        raise ValueError(f"there is no device {name}: PyTorch can use {gpus()} CUDA devices")
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())
 
 
@@ -124,7 +129,7 @@ class FastPaths:
         self.model = model
         self.speed = speed
         self.calls: Counter[Hashable] = Counter()
-        self.replays: dict[Hashable, Callable[..., Tensor]] = {}
+        self.graphs = Graphs()
         self.compilations: dict[Callable[..., Any], Callable[..., Any]] = {}
 
     def autocast(self) -> torch.autocast:
@@ -143,14 +148,14 @@ class FastPaths:
         key = phase, inputs[0].shape
         plain = partial(self._on_streams, update, phase)
         self.calls[key] += 1
-        if self.speed.graph and key not in self.replays and self.calls[key] > WARM_UP_STEPS:
+        if self.speed.graph and key not in self.graphs.replays and self.calls[key] > WARM_UP_STEPS:
             try:
-                self.replays[key] = capture(plain, inputs)
+                self.graphs.capture(key, plain, inputs)
             except Exception as error:  # capture fails in many ways, and has changed no weight when it does
                 _warn("capture the step as a CUDA graph", error, NotCaptured)
                 self.speed = replace(self.speed, graph=False)
-        if key in self.replays:
-            return self.replays[key](*inputs)
+        if key in self.graphs.replays:
+            return self.graphs.replays[key](*inputs)
         try:
             return plain(*inputs)
         except Exception as error:

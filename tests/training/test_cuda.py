@@ -16,9 +16,10 @@ from divlib.study.papers.selection import Selection
 from divlib.study.records import Store
 from divlib.study.running.run import run
 from divlib.study.running.sweep import sweep
+from divlib.training.speed import NotCaptured
 
 DEVICE = "cpu" if os.environ.get("DIVLIB_REHEARSAL") else "cuda"
-pytestmark = [pytest.mark.filterwarnings("error:could not")]  # a fallback would hide a failure
+pytestmark = [pytest.mark.filterwarnings("error:could not", "error:.*capturable")]  # a fallback would hide a failure
 pytestmark += [pytest.mark.cuda] if DEVICE == "cuda" else []
 
 PLAIN = Speed(device=DEVICE, bf16=False, graph=False, batched=False, streams=False)
@@ -92,6 +93,13 @@ class TestGraph:
     def test_it_trains_as_plain_steps_do(self, kind, recipe, losses):
         assert losses(kind, recipe, GRAPH) == pytest.approx(losses(kind, recipe, PLAIN), rel=0.01)
 
+    def test_fdls_graphs_replayed_from_one_pool_in_any_order_train_as_plain_steps_do(self, digits):
+        def train(speed):
+            model = FDLEnsemble(divlib.backbone("resnet8", 10, shape=(1, 8, 8), width=8), 3)
+            return fit(model, digits.train[:640], RECIPE, speed=speed)[["cross_entropy", "weight_norm"]].values
+
+        assert train(GRAPH) == pytest.approx(train(PLAIN), rel=0.01)
+
     def test_a_captured_run_resumes(self, losses, tmp_path):
         def stop(done, total):
             if done == 7:
@@ -102,6 +110,18 @@ class TestGraph:
             losses(TreeNet, recipe, GRAPH, checkpoint=tmp_path / "run", progress=stop)
         resumed = losses(TreeNet, recipe, GRAPH, checkpoint=tmp_path / "run")
         assert resumed == pytest.approx(losses(TreeNet, recipe, GRAPH), rel=0.01)
+
+
+class TestFailedCapture:
+    def test_training_goes_on_plainly_and_the_generator_still_works(self, digits):
+        def train(speed):
+            model = make(DeepEnsemble)
+            model.register_forward_hook(lambda _, inputs, y: torch.dropout(y, 0.1, True) + 0 * y.sum().item())
+            return fit(model, digits.train[:320], RECIPE, speed=speed).cross_entropy.values
+
+        with pytest.warns(NotCaptured):
+            assert train(GRAPH) == pytest.approx(train(PLAIN), rel=0.01)
+        assert torch.rand(8, device=DEVICE).std() > 0
 
 
 class TestStreams:

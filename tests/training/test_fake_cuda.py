@@ -1,7 +1,9 @@
 """Training steps on fake CUDA tensors. They have no values, but PyTorch picks a GPU's operators for them."""
 
+import copy
 from contextlib import contextmanager
 from functools import cache
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -12,8 +14,9 @@ import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet
 from divlib.models.noise import NOISE_MODES
 from divlib.regularizers import REGULARIZERS
+from divlib.study.running.sweep import devices
 from divlib.training.fdl import FDLTrainer
-from divlib.training.speed import WARM_UP_STEPS
+from divlib.training.speed import WARM_UP_STEPS, NotCaptured
 from divlib.training.step import RegularizedTrainer
 
 pytestmark = pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="this PyTorch was built without CUDA")
@@ -62,7 +65,6 @@ def stepper_for(monkeypatch):
             trainer = FDLTrainer(model, recipe, 1, Speed(**speed))
         else:
             trainer = RegularizedTrainer(model, recipe, 1, Speed(**speed), None)
-        phase = (0, 1) if kind is FDLEnsemble else "both"
         with mode:
             fakes = {}
             for layer in model.modules():
@@ -78,7 +80,7 @@ def stepper_for(monkeypatch):
                 group["params"] = [fakes[parameter] for parameter in group["params"]]
         noise = [images] if recipe.uses_noise else []
 
-        def step():
+        def step(phase=(0, 1) if kind is FDLEnsemble else "both"):
             with mode:
                 assert trainer.fast.run(trainer.update, phase, images, labels, *noise).is_cuda
             return model
@@ -115,44 +117,122 @@ def test_the_other_networks_and_a_split_batch_step(batched, stepper_for):
     assert_trained(stepper_for(DeepEnsemble, Recipe(loss="ensemble"), batched, backbone="vgg16")())
 
 
-def test_a_captured_step_forks_its_members_from_the_stream_it_warmed_up_on_and_joins_them(stepper_for, monkeypatch):
-    """A stream joins a capture by waiting for a captured one, and the capture fails unless it is waited for in turn."""
-    waits, captures = [], []
+class Generator:
+    """A CUDA generator as in PyTorch 2.11, whose state knows whether a capture is under way."""
+
+    def __init__(self):
+        self.state = SimpleNamespace(capturing=False)
+
+    def clone_state(self):
+        return Generator()
+
+    def graphsafe_set_state(self, other):
+        self.state = other.state
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """Stands in for streams and captures, and notes what is asked of them. Once it is `failing`, a capture ends as in
+    PyTorch 2.11, before the stream, the allocator and the generator have been put back."""
+    seen = SimpleNamespace(waits=[], captures=[], recording=set(), generator=Generator(), failing=False)
 
     class Stream:
         def __init__(self, device):
             self.device = device
 
         def wait_stream(self, other):
-            waits.append((self, other))
+            seen.waits.append((self, other))
 
-    current = [default := Stream(0)]
+    seen.default = seen.current = Stream(0)
 
     @contextmanager
     def use(stream):
-        current.append(stream)
-        yield
-        current.pop()
+        before, seen.current = seen.current, stream
+        try:
+            yield
+        finally:
+            seen.current = before
 
     @contextmanager
-    def capture(graph, stream, capture_error_mode):
-        start = len(waits)
-        with use(stream):
-            yield
-        captures.append((graph, stream, waits[start:]))
+    def capture(graph, pool, stream, capture_error_mode):
+        start, before, seen.current = len(seen.waits), seen.current, stream
+        seen.generator.state.capturing = True
+        seen.recording.add(pool)
+        yield
+        if seen.failing:
+            raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
+        seen.recording.remove(pool)
+        seen.generator.state.capturing = False
+        seen.current = before
+        seen.captures.append(SimpleNamespace(graph=graph, pool=pool, stream=stream, waits=seen.waits[start:]))
 
-    stubs = {"Stream": Stream, "stream": use, "graph": capture, "CUDAGraph": Mock, "current_device": lambda: 0}
-    step = stepper_for(TreeNet, Recipe(), graph=True, streams=True)
-    for name, stub in (stubs | {"current_stream": lambda: current[-1]}).items():
-        monkeypatch.setattr(torch.cuda, name, stub)
-    monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
-    for cached in ("divlib.models.running._stream", "divlib.training.graphs._capture_stream"):
-        monkeypatch.setattr(cached, cache(lambda *key: Stream(0)))  # no stub stays in the real caches
+    def install():
+        stubs = {"Stream": Stream, "stream": use, "graph": capture, "CUDAGraph": Mock, "graph_pool_handle": object}
+        stubs |= {"current_device": lambda: 0, "current_stream": lambda: seen.current}
+        for name, stub in (stubs | {"default_generators": [seen.generator]}).items():
+            monkeypatch.setattr(torch.cuda, name, stub)
+        monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", lambda device, pool: seen.recording.remove(pool))
+        monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
+        for cached in ("divlib.models.running._stream", "divlib.training.graphs._capture_stream"):
+            monkeypatch.setattr(cached, cache(lambda *key: Stream(0)))  # no stub stays in the real caches
+        return seen
+
+    return install
+
+
+def test_a_captured_step_forks_its_members_from_the_stream_it_warmed_up_on_and_joins_them(stepper_for, cuda):
+    """A stream joins a capture by waiting for a captured one, and the capture fails unless it is waited for in turn."""
+    step, seen = stepper_for(TreeNet, Recipe(), graph=True, streams=True), cuda()
     for _ in range(WARM_UP_STEPS + 2):
         step()
 
-    ((graph, main, captured),) = captures
-    first, second = (stream for stream, _ in captured[:2])
-    assert len({default, main, first, second}) == 4 and graph.replay.call_count == 2
-    assert captured == [(first, main), (second, main), (main, first), (main, second)]
-    assert waits[:6] == [(main, default), *captured, (default, main)]
+    (captured,) = seen.captures
+    main, default = captured.stream, seen.default
+    first, second = (stream for stream, _ in captured.waits[:2])
+    assert len({default, main, first, second}) == 4 and captured.graph.replay.call_count == 2
+    assert captured.waits == [(first, main), (second, main), (main, first), (main, second)]
+    assert seen.waits[:6] == [(main, default), *captured.waits, (default, main)]
+
+
+def test_the_graphs_of_all_fdls_phases_share_one_pool(stepper_for, cuda):
+    step, seen = stepper_for(FDLEnsemble, Recipe(), backbone="convnet", graph=True), cuda()
+    for phase in [None, (), (0, 1)] * (WARM_UP_STEPS + 1):
+        step(phase)
+    assert len(seen.captures) == 3 and len({captured.pool for captured in seen.captures}) == 1
+
+
+def test_after_a_failed_capture_every_step_runs_plainly_and_cuda_is_as_it_was(stepper_for, cuda):
+    step, seen = stepper_for(DeepEnsemble, Recipe(), backbone="convnet", graph=True), cuda()
+    for phase in ["both"] * (WARM_UP_STEPS + 1) + ["task"] * WARM_UP_STEPS:
+        step(phase)
+    seen.failing = True
+    with pytest.warns(NotCaptured, match="previous error during capture"):
+        step("task")
+    assert not seen.generator.state.capturing and not seen.recording and seen.current is seen.default
+    assert_trained(step("both"))
+    assert seen.captures[0].graph.replay.call_count == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_capturable_optimiser_does_not_warn_of_a_step_outside_a_graph(monkeypatch):
+    """PyTorch has such a warning, but only for an optimiser that was copied or unpickled."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", asked := Mock(return_value=False))
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **options: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "current_stream", lambda: Mock(is_capturing=asked))
+    model = TreeNet(divlib.backbone("resnet8", 10, width=4), 2)
+    adam = RegularizedTrainer(model, Recipe(), 1, Speed(), None).adam
+    for group in adam.param_groups:
+        group["capturable"] = True
+    adam.step()
+    assert asked.called
+    with pytest.warns(UserWarning, match="capturable=True"):
+        copy.deepcopy(adam).step()
+
+
+def test_a_gpu_whose_driver_is_too_old_is_not_used(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert devices(2, None) == ["cpu", "cpu"]
+    with pytest.raises(ValueError, match="there is no device cuda: PyTorch can use 0"):
+        devices(2, "cuda")

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pebble
-import torch
 from filelock import Timeout
 
 from divlib.spec import Spec
@@ -21,7 +20,7 @@ from divlib.study.records import Record, Store
 from divlib.study.running.run import run
 from divlib.training import Speed
 from divlib.training.memory import out_of_memory
-from divlib.training.speed import NotCaptured, tune_process
+from divlib.training.speed import NotCaptured, gpus, tune_process
 
 ATTEMPTS = 3  # for a run whose worker is killed
 
@@ -58,9 +57,8 @@ def cores() -> int:
 
 def devices(jobs: int | None, device: str | None) -> list[str]:
     """A device for each worker. By default there is one worker for each GPU, or else for each core."""
-    if device in (None, "cuda") and torch.cuda.device_count():
-        gpus = torch.cuda.device_count()
-        return [f"cuda:{index % gpus}" for index in range(jobs or gpus)]
+    if device in (None, "cuda") and gpus():
+        return [f"cuda:{index % gpus()}" for index in range(jobs or gpus())]
     device = str(Speed(device=device).resolved().device)
     return [device] * (jobs or (cores() if device == "cpu" else 1))
 
