@@ -40,20 +40,32 @@ def provenance(source: Results, rows: list[Row]) -> str:
 
 
 def of_frame(runs: pd.DataFrame) -> str:
-    """For each scale in a frame of `Chapter.records`: its data, ensembles, optimiser and seeds."""
-    sentences = []
-    for scale, part in runs.dropna(subset="record").groupby("scale", sort=False):
-        alone = (part.members == 1).all()
-        ensembles = "one network" if alone else f"{', '.join(part.ensemble.unique())} of {either(part.members)}"
-        seeds = counted(either(part.groupby("row", sort=False).seed.nunique()), "seed")
-        optimiser = _optimiser([record.spec for record in part.drop_duplicates("row").record])
-        sentences.append(f"{scale}: {', '.join(part.data.unique())}; {ensembles}; {optimiser}; {seeds}.")
+    """The data, ensembles, optimiser and seeds in a frame of `Chapter.records`: first what its scales share."""
+    scales = {scale: _facts(part) for scale, part in runs.dropna(subset="record").groupby("scale", sort=False)}
+    shared = [same[0] for same in zip(*scales.values(), strict=True) if len(set(same)) == 1]
+    sentences = [f"Ours: {'; '.join(shared)}."] if shared else []
+    for scale, facts in scales.items():
+        own = "; ".join(fact for fact in facts if fact not in shared)
+        sentences.append(f"{scale}: {own}." if own else f"{scale}.")
     if not sentences:
         sentences.append("Ours: not run.")
     theirs = runs[runs.record.isna()]
     if len(theirs) and (theirs.architecture != "fdl").all():
         sentences.append(PUBLISHED)
     return " ".join(sentences)
+
+
+def _facts(runs: pd.DataFrame) -> list[str]:
+    together = runs[runs.members > 1]
+    ensembles = ["one network"] if (runs.members == 1).any() else []
+    if len(together):
+        ensembles.append(f"{', '.join(together.ensemble.unique())} of {either(together.members)}")
+    return [
+        ", ".join(runs.data.unique()),
+        ", or ".join(ensembles),
+        _optimiser([record.spec for record in runs.drop_duplicates("row").record]),
+        counted(either(runs.groupby("row", sort=False).seed.nunique()), "seed"),
+    ]
 
 
 def listed(settings: Mapping[str, Any]) -> str:
@@ -65,7 +77,7 @@ def _epochs(specs: list[Spec]) -> str:
     pretraining = [spec.recipe.pretrain_epochs for spec in specs if spec.architecture == "fdl"]
     if not pretraining:
         return epochs
-    return f"{epochs}, {'for FDL ' * (len(pretraining) < len(specs))}after {either(pretraining)} of pretraining"
+    return f"{epochs}, {'for FDL ' * (len(pretraining) < len(specs))}after {either(pretraining)} epochs of pretraining"
 
 
 def either(values: Iterable[float]) -> str:

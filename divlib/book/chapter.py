@@ -118,7 +118,8 @@ class Chapter:
                 measure = Measure.parse(metric).label + (f" at severity {severity}" if severity else "")
                 ensemble = f"{field_label('architecture', ran[0].architecture)} of {ran[0].members}"
                 scale = f"{scale_label(source, ran[0])}; {field_label('dataset', ran[0].dataset)}; {ensemble}"
-                return note(f"{asked} Largest runs: {scale}. Change in {measure}: {'; '.join(found)}.")
+                change = f"Change in {measure}, from {method_label(over)}"
+                return note(f"{asked} Largest runs: {scale}. {change}: {'; '.join(found)}.")
         return note(f"{asked} No such comparison has records: set train to make them.")
 
     def explorer(self, experiment: str) -> Output:

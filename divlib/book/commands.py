@@ -2,7 +2,7 @@
 
 import shlex
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from divlib.book.output import Output, prose
 from divlib.book.style import source_label
@@ -33,9 +33,14 @@ def commands(sources: Sequence[Results], rows: set[Row]) -> Output:
 
 def covering(source: Results, rows: set[Row]) -> list[str]:
     """A few experiments that hold all of these rows, and as little else as a greedy choice finds."""
-    held = {name: set(source.selection.rows(name)) for name in EXPERIMENTS | PRESETS}
+
+    def ids(rows: Iterable[Row]) -> set[str]:
+        return {spec.id for row in rows for spec in list(source.specs(row).values())[:1]}
+
+    held = {name: ids(source.selection.rows(name)) for name in EXPERIMENTS | PRESETS}
+    wanted = ids(rows)
     names = []
-    while rows:
-        names.append(max(held, key=lambda name: len(held[name] & rows) ** 2 / (len(held[name]) or 1)))
-        rows = rows - held[names[-1]]
+    while wanted:
+        names.append(max(held, key=lambda name: len(held[name] & wanted) ** 2 / (len(held[name]) or 1)))
+        wanted -= held[names[-1]]
     return names

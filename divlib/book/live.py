@@ -1,8 +1,9 @@
 """The small runs that a notebook trains as it is executed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -18,6 +19,7 @@ from divlib.study.papers.selection import Selection
 from divlib.training import Recipe, Speed, fit
 
 LARGEST_SIDE = 32
+_READ_BY_EVERY_LOOP = {"batch_size", "lr", "seed", "regularizer"}
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,23 @@ class LiveRun:
         """The columns by which `colours` knows a run."""
         return {"label": self.label, "colour": self.colour}
 
+    def needs_only(self, *fields: str) -> bool:
+        """Whether a notebook's own loop, which reads these fields of the recipe, gives what the parameters ask for."""
+        row = Row("fdl", "fdl") if self.spec.architecture == "fdl" else Row()
+        as_long = Selection("smoke", overrides={"epochs": self.recipe.epochs})
+        plain = asdict(as_long.spec(replace(row, members=self.spec.members)).recipe)
+        changed = {name for name, value in asdict(self.recipe).items() if value != plain[name]}
+        return changed <= _READ_BY_EVERY_LOOP | set(fields)
+
     def build(self) -> Ensemble:
         """The untrained ensemble."""
         return self.spec.build(len(self.data.classes), self.data.shape)
 
-    def train(self, model: Ensemble | None = None) -> Ensemble:
-        """Train `model`, or else the run's own ensemble, with divlib on the CPU."""
+    def train(self, model: Ensemble | None = None, **options: Any) -> Ensemble:
+        """Train `model`, or else the run's own ensemble, with divlib on the CPU. The options are those of `fit`."""
         model = self.build() if model is None else model
-        fit(model, self.data.train, self.recipe, noise=self.spec.noise_pool(self.data.shape), speed=Speed(device="cpu"))
+        noise = self.spec.noise_pool(self.data.shape)
+        fit(model, self.data.train, self.recipe, noise=noise, speed=Speed(device="cpu"), **options)
         return model
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from IPython.display import display
 from matplotlib.axes import Axes
+from matplotlib.category import StrCategoryLocator
 from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -26,7 +27,8 @@ _SCALES = ("#D55E00", "#009E73", "#CC79A7", "#E69F00", "#332288", "#882255")
 
 
 def use_theme() -> None:
-    plt.rcParams.update(THEME | {"figure.figsize": (WIDTH, 2.8), "figure.constrained_layout.use": True})
+    layout = {"figure.constrained_layout.use": True, "figure.constrained_layout.wspace": 0.07}
+    plt.rcParams.update(THEME | layout | {"figure.figsize": (WIDTH, 2.8)})
 
 
 def colours(frame: pd.DataFrame) -> dict[str, str] | None:
@@ -72,25 +74,44 @@ def show(figure: Figure, runs: pd.DataFrame | None = None, caption: str = "") ->
             note("No run that these parameters ask for has a record, so there is no figure. Set train to make them.")
         )
         return
-    if keyed := list(filter(None, (ax.get_legend() for ax in figure.axes))):
-        for line in figure.findobj(Line2D):
-            if not (line.get_linewidth() or line.get_markersize()):  # a heading within one of seaborn's legends
-                line.set_label("_")
-        legend(figure)
-        for box in keyed:
-            box.remove()
+    numbers = "\n".join(_numbers(figure))
+    _gather_legends(figure)
     for ax in figure.axes:
+        _rule_rows(ax)
         if isinstance(ax.xaxis.get_major_locator(), AutoLocator) and len(figure.axes) > 2:
-            ax.locator_params("x", nbins=4)  # or the labels of narrow panels run together
+            ax.locator_params("x", nbins=4, steps=[1, 2, 5, 10])  # or the labels of narrow panels run together
     photographs = any(np.asarray(image.get_array()).ndim == 3 for ax in figure.axes for image in ax.images)
     if photographs:  # a dark page inverts a plot's colours, and must not invert these
         for ax in figure.axes:
             ax.title.set_color(ON_ANY_GROUND)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=170, bbox_inches="tight", transparent=photographs)
-    display(Output("image/png", base64.b64encode(buffer.getvalue()).decode(), "\n".join(_numbers(figure)) or "figure"))
+    display(Output("image/png", base64.b64encode(buffer.getvalue()).decode(), numbers or "figure"))
     if text := " ".join(filter(None, [caption, "" if runs is None else of_frame(runs)])):
         display(note(text))
+
+
+def _gather_legends(figure: Figure) -> None:
+    boxes = list(filter(None, (ax.get_legend() for ax in figure.axes)))
+    for line in figure.findobj(Line2D):
+        if not line.get_linewidth() and line.get_marker() in ("", "None"):  # a heading in one of seaborn's legends
+            line.set_label("_")
+    if boxes:
+        legend(figure)
+    for box in boxes:
+        box.remove()
+
+
+def _rule_rows(ax: Axes) -> None:
+    """Where the vertical axis has names, shade every other row, and mark where bars start."""
+    if not isinstance(ax.yaxis.get_major_locator(), StrCategoryLocator):
+        return
+    limits = ax.get_ylim()
+    for row in ax.get_yticks()[1::2]:
+        ax.axhspan(row - 0.5, row + 0.5, color="#f0f0f0", lw=0, zorder=0)
+    ax.set_ylim(limits)
+    if ax.containers:
+        ax.axvline(0, color="black", lw=0.8)
 
 
 def _numbers(figure: Figure) -> Iterator[str]:

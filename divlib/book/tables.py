@@ -99,7 +99,7 @@ def expectations_table(name: str, expectations: Sequence[Expectation], note: str
     lines = []
     for one in expectations:
         found = {what: x for what, x in one.figures.items() if not math.isnan(x)}
-        figures = "; ".join(f"{what} {x if isinstance(x, int) else number(x)}" for what, x in found.items())
+        figures = "; ".join(f"{what}: {x if isinstance(x, int) else number(x)}" for what, x in found.items())
         lines.append([one.text, figures or "not run", outcomes[one.held]])
     return plain_table(name, pd.DataFrame(lines, columns=["we expected", "we found", "outcome"]), note)
 
@@ -143,5 +143,7 @@ def _headings(rows: list[Row]) -> list[str]:
         wanted |= {key: getattr(row, key) is not None for key in ("split", "filters", "norm", "length", "lr")}
         wanted["members"] = "members" in varied and not row.filters and not alone
         labels = {key: field_label(key, getattr(row, key)) for key in wanted if wanted[key]}
+        if row.is_fdl and "architecture" in varied:
+            labels["network"] = f"FDL's {labels['network']}"
         headings.append(", ".join((labels | {"architecture": "one network"} if alone else labels).values()))
     return headings

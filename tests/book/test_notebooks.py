@@ -6,18 +6,23 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import nbformat
 import numpy as np
 import pytest
+import torch
 from shipped import gain
 
+import divlib
+from divlib.book import shipped
 from divlib.book.build import HOW_TOS, execute, notebooks
 from divlib.book.chapter import Chapter
 from divlib.book.lab import write_copies
 from divlib.book.output import check
 from divlib.book.parameters import Parameters
+from divlib.datasets import Split, load_unlabelled
 from divlib.display import number
 from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.experiments import EXPERIMENTS
@@ -102,28 +107,67 @@ def test_the_lab_copies_are_never_overwritten(tmp_path):
     assert (tmp_path / "ood.ipynb").read_text() == "mine" and "../runs" in code(tmp_path / "shift.ipynb")[0]
 
 
-def live_output(cells, **parameters):
-    """What the live experiment of the architectures' chapter gives, after papermill has set these parameters."""
+def cells_with(chapter, *parts):
+    """A chapter's parameters and imports, and its cells that hold any of these."""
+    wanted = ("score_shipped = False", "Chapter(globals())", *parts)
+    return [cell for cell in code(PAGES[f"chapters/{chapter}"]) if any(part in cell for part in wanted)]
+
+
+def executed(cells, **parameters):
+    """The names that the cells leave, after papermill has set these parameters."""
     namespace = {}
-    for cell in cells:
-        exec(cell, namespace)
-        namespace |= parameters if "score_shipped = False" in cell else {}
-    return namespace["results"].to_csv()
+    with plt.rc_context():
+        for cell in cells:
+            exec(cell, namespace)
+            namespace |= parameters if "score_shipped = False" in cell else {}
+    return namespace
+
+
+def live_output(cells, **parameters):
+    return executed(cells, **parameters)["results"].drop(columns=["label", "colour"]).to_csv()
 
 
 def test_each_parameter_and_an_edit_change_a_live_experiment(tmp_path, digits):
-    wanted = ("score_shipped = False", "Chapter(globals())", "nn.Module", "chapter.live(")
-    cells = [cell for cell in code(PAGES["chapters/architectures"]) if any(part in cell for part in wanted)]
+    cells = cells_with("architectures", "nn.Module", "chapter.live(")
     np.savez(tmp_path / "few.npz", images=digits.test.images, labels=digits.test.labels)
     base = {"architectures": "tree", "epochs": 1, "records": str(tmp_path)}
     changes = [
         *({}, {"architectures": "deep"}, {"regularizers": "sd"}, {"members": 2}, {"seeds": 1}, {"epochs": 2}),
         *({"overrides": {"lr": 1e-3}}, {"dataset": str(tmp_path / "few.npz")}),
     ]
-    with plt.rc_context():
-        outputs = [live_output(cells, **base | change) for change in changes]
-        outputs.append(live_output([cell.replace("nn.ReLU", "nn.Tanh") for cell in cells], **base))
-        assert len(set(outputs)) == len(outputs) and live_output(cells, **base) == outputs[0]
+    outputs = [live_output(cells, **base | change) for change in changes]
+    outputs.append(live_output([cell.replace("nn.ReLU", "nn.Tanh") for cell in cells], **base))
+    assert len(set(outputs)) == len(outputs) and live_output(cells, **base) == outputs[0]
+
+
+@pytest.mark.parametrize(
+    ("chapter", "definitions", "method", "lacking"),
+    [
+        ("regularizers", ("def task_loss", "log_volume(", "def loss_of"), "sd", {"noise_mode": "untracked"}),
+        ("why", ("def forward",), "noise_only", {"noise_source": "grey"}),
+        ("fdl", ("def feature_difference", "def fdl_step"), "fdl", {"nesterov": False}),
+    ],
+)
+def test_a_setting_that_a_chapters_own_loop_lacks_is_obeyed_too(tmp_path, chapter, definitions, method, lacking):
+    cells = cells_with(chapter, *definitions, "chapter.live(")
+    base = {"regularizers": method, "members": 2, "epochs": 1, "records": str(tmp_path)}
+    by_divlib = [cell.replace("run.needs_only(", "False and run.needs_only(") for cell in cells]
+    obeyed = live_output(cells, **base, overrides=lacking)
+    assert obeyed == live_output(by_divlib, **base, overrides=lacking)
+    assert len({obeyed, live_output(cells, **base), live_output(by_divlib, **base)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("chapter", "definitions"), [("shift", ()), ("ood", ("def familiarity", "examples = ", "def auroc", "blends = "))]
+)
+def test_score_shipped_scores_the_shipped_networks(tmp_path, monkeypatch, capsys, chapter, definitions):
+    photos = load_unlabelled("photos", (3, 32, 32))[:20]
+    few = SimpleNamespace(test=Split(photos, torch.arange(20) % 10))
+    monkeypatch.setattr(divlib, "load_dataset", {"cifar10": few}.get)
+    cells = cells_with(chapter, *definitions, "parameters.score_shipped")
+    cells = [cell.replace("[::5]", "[::50]") for cell in cells]
+    executed(cells, records=str(tmp_path), score_shipped=True)
+    assert re.findall(r"^([\w ]+): .*\d\.\d{3}", capsys.readouterr().out, re.M)[-3:] == list(shipped.models())
 
 
 def test_the_summary_follows_the_parameters(tmp_path):

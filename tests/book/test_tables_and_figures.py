@@ -139,8 +139,8 @@ def test_a_caption_lists_the_epochs_and_sets_pretraining_apart():
     lengths = [single("none", length=length) for length in (8, None, 2)]
     pair = Row("fdl", "fdl", members=2)
     assert "; 4, 8 or 32 epochs;" in provenance(results, lengths)
-    assert "; 4 epochs, after 0.01 of pretraining;" in provenance(results, [pair])
-    assert "; 4 epochs, for FDL after 0.01 of pretraining;" in provenance(results, [Row(), pair])
+    assert "; 4 epochs, after 0.01 epochs of pretraining;" in provenance(results, [pair])
+    assert "; 4 epochs, for FDL after 0.01 epochs of pretraining;" in provenance(results, [Row(), pair])
 
 
 @pytest.mark.parametrize("setting", ["kernels", "compile", "batched", "bf16"])
