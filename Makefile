@@ -8,7 +8,7 @@ book: .venv/installed
 
 lab: .venv/installed-lab
 	$(BIN)/python -m divlib.book.lab
-	$(BIN)/jupyter lab lab $(ARGS)
+	$(BIN)/jupyter lab --FileContentsManager.preferred_dir=lab $(ARGS)
 
 # pytest also builds the book with warnings as errors.
 test: lint

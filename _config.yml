@@ -19,7 +19,7 @@ sphinx:
                  sphinx_external_toc, sphinx_togglebutton, sphinxcontrib.bibtex, sphinx.ext.autodoc,
                  sphinx.ext.napoleon, sphinx-mathjax-offline]
     html_static_path: [book/_static]
-    html_css_files: [divlib.css]
+    html_css_files: [divlib.css, outputs.css]
     html_js_files: [divlib.js]
     nb_render_markdown_format: myst
     myst_heading_anchors: 3

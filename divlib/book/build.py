@@ -16,6 +16,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import nbformat
 
+from divlib.book.output import STYLE
 from divlib.book.parameters import Parameters
 from divlib.files import BOOK_ROOT
 from divlib.study.papers.profiles import PROFILES
@@ -90,6 +91,9 @@ def execute(notebook: Path, target: Path, parameters: Mapping[str, Any], cwd: Pa
             cell.metadata.tags.append("remove-cell")
         if cell.get("outputs"):
             cell.outputs = _joined(cell.outputs)
+        for output in cell.get("outputs", []):
+            if "text/html" in output.get("data", {}):
+                output.data["text/html"] = output.data["text/html"].removeprefix(STYLE)
     nbformat.write(executed, target)
 
 

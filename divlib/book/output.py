@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from divlib.files import BOOK_ROOT
+
+STYLE = f"<style>{(BOOK_ROOT / 'book/_static/outputs.css').read_text(encoding='utf-8')}</style>"
+
 
 @dataclass(frozen=True)
 class Output:
@@ -17,6 +21,11 @@ class Output:
 
     def __repr__(self) -> str:
         return self.text
+
+
+def styled(content: str, text: str) -> Output:
+    """HTML that brings the book's look along, for a notebook. The built book has that look already, and drops it."""
+    return Output("text/html", STYLE + content, text)
 
 
 def prose(text: str) -> Output:

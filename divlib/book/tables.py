@@ -9,7 +9,7 @@ import pandas as pd
 
 from divlib.book.cells import Column, Line, measured, paired, printed
 from divlib.book.downloads import downloads, slug
-from divlib.book.output import Output
+from divlib.book.output import Output, styled
 from divlib.book.style import colour, field_label, method_label, source_label
 from divlib.display import TEMPLATES, number
 from divlib.study.papers.experiments import get_experiment
@@ -62,7 +62,7 @@ def results_table(
         "folded": len(rows) > LONGEST_OPEN,
     }
     html = TEMPLATES.get_template("results.html").render(**page, note=note, downloads=files, anchors=anchors)
-    return Output("text/html", html, f"{frame.to_csv(index=False, sep='|')}{note}")
+    return styled(html, f"{frame.to_csv(index=False, sep='|')}{note}")
 
 
 def column_label(metric: str, severity: int | None) -> str:
@@ -76,7 +76,7 @@ def plain_table(name: str, frame: pd.DataFrame, note: str = "") -> Output:
     page = {"frame": shown, "worded": worded, "folded": len(frame) > LONGEST_OPEN}
     files = downloads(name, frame, shown, note)
     html = TEMPLATES.get_template("table.html").render(**page, note=note, downloads=files)
-    return Output("text/html", html, f"{shown.to_csv(index=False, sep='|')}{note}")
+    return styled(html, f"{shown.to_csv(index=False, sep='|')}{note}")
 
 
 def scales_table(sources: Sequence[Results]) -> Output:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from divlib.book.cells import interval
 from divlib.book.downloads import downloads, slug
-from divlib.book.output import Output, prose
+from divlib.book.output import Output, prose, styled
 from divlib.book.style import field_label, method_label, scale_label, source_label
 from divlib.display import TEMPLATES, counted, number
 from divlib.study.papers.claims import Claim
@@ -110,7 +110,7 @@ def scoreboard(judgements: Sequence[Judgement], sources: Sequence[Results], note
         seeds=seeds,
         margin=MARGIN,
     )
-    return Output("text/html", html, shown.to_csv(index=False, sep="|") + note)
+    return styled(html, shown.to_csv(index=False, sep="|") + note)
 
 
 def tally(judgements: Sequence[Judgement]) -> Output:

@@ -192,3 +192,14 @@ def test_a_folder_of_other_files_is_not_replaced(tmp_path):
     (tmp_path / "thesis.tex").write_text("mine")
     with pytest.raises(ValueError, match="holds other files"):
         build({}, tmp_path)
+
+
+def test_in_a_notebook_the_tables_and_verdicts_have_the_books_look(browser, tmp_path):
+    chapter = Chapter({"records": str(tmp_path)})
+    page = browser.new_page(offline=True)
+    page.set_content(chapter.table("table1", brief=True).content)
+    method, runs = (page.locator(name).first.bounding_box() for name in (".method", ".runs"))
+    assert runs["y"] >= method["y"] + method["height"]
+    page.set_content(chapter.scoreboard("ood").content)
+    claim, mean = (page.locator(name).first.bounding_box() for name in (".claim", ".plot b"))
+    assert mean["width"] > 0 and mean["x"] > claim["x"] + claim["width"]
