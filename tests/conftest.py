@@ -26,7 +26,8 @@ def pytest_configure(config):
     """Keep every test, and every process that one starts, on one thread and away from the user's data and caches."""
     folder = tempfile.TemporaryDirectory(prefix="divlib-data-")
     config.add_cleanup(folder.cleanup)
-    os.environ.update(DIVLIB_DATA=folder.name, OMP_NUM_THREADS="1")
+    os.environ.update(DIVLIB_DATA=folder.name, OMP_NUM_THREADS="1", ORT_DISABLE_TELEMETRY="1")
+    os.environ["TORCH_HOME"] = str(Path(folder.name, "torch"))
     os.environ["PYTHONWARNINGS"] = "ignore::FutureWarning,ignore::DeprecationWarning"  # nbval compares standard error
 
 

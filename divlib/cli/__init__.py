@@ -1,5 +1,6 @@
 """The `divlib` command."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -45,6 +46,8 @@ for command in (reproduce.reproduce, train.train, evaluate.evaluate, predict.pre
 
 def main() -> None:
     """Bad input is one line on standard error, with no traceback."""
+    if "OMP_WAIT_POLICY" not in os.environ:  # by default, threads spin so long that a busy machine nearly stops
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     warnings.formatwarning = lambda message, *_, **__: f"divlib: warning: {_line(message)}\n"
     try:
         app(prog_name="divlib")

@@ -10,10 +10,13 @@ from divlib.models.ensemble import Ensemble
 from divlib.models.folding import fold, is_plain, with_weights
 from divlib.models.inference import Folded, as_logits
 from divlib.models.internals import hooked, move_forward_hooks
-from divlib.models.kernels.convolution import conv2d
+from divlib.models.kernels.convolution import conv2d, conv2d_in_parts
+from divlib.models.kernels.prediction import predicting
 from divlib.models.layers import Conv2d
 from divlib.models.members import Backbone, Options, check_members, draw_members, last_layer
 from divlib.randomness import stream
+
+FEW_VALUES = 2**18  # in a member's input to one of divlib's convolutions
 
 
 class RankOne(nn.Module):
@@ -51,16 +54,30 @@ class RankOne(nn.Module):
             y = self.layer(x)
             return y if self.bias is None else y + self._rows(self.bias.view(-1, self.s.size(1))[:1], y)
         layer = self.layer
-        in_one_call = self.batched or hooked(layer) or torch.compiler.is_exporting()
+        in_one_call = self.batched or hooked(layer) or torch.compiler.is_exporting() or self._is_small(x)
         if isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and not in_one_call:
-            # Scaling the small weights is cheaper on a CPU than scaling the large activations.
-            convolve: Any = conv2d if isinstance(layer, Conv2d) else torch.conv2d
-            geometry = layer.stride, layer.padding, layer.dilation, layer.groups
-            parts = x.chunk(len(self.r))
-            return torch.cat([convolve(part, *self.weights(i), *geometry) for i, part in enumerate(parts)])
+            return self._with_scaled_weights(layer, x)
         y = layer(x * self._rows(self.r, x))
         y = y * self._rows(self.s, y)
         return y if self.bias is None else y + self._rows(self.bias.expand_as(self.s), y)
+
+    def _is_small(self, x: Tensor) -> bool:
+        """Whether scaling x is quicker than scaling the weight for each member, and preparing it for the kernels."""
+        each = x.numel() // len(self.r)
+        if isinstance(self.layer, Conv2d):
+            return predicting() and each < FEW_VALUES
+        return each < self.layer.weight.numel()
+
+    def _with_scaled_weights(self, layer: nn.Conv2d, x: Tensor) -> Tensor:
+        ours = isinstance(layer, Conv2d)
+        geometry = layer.stride, layer.padding, layer.dilation, layer.groups
+        weights, biases = zip(*map(self.weights, range(len(self.r))), strict=True)
+        if ours and self.bias is None and (y := conv2d_in_parts(x, weights, *geometry)) is not None:
+            return y
+        convolve: Any = conv2d if ours else torch.conv2d
+        return torch.cat(
+            [convolve(*each, *geometry) for each in zip(x.chunk(len(self.r)), weights, biases, strict=True)]
+        )
 
     def weights(self, member: int) -> tuple[Tensor, Tensor | None]:
         """The weight and bias of the ordinary layer that this member amounts to."""
@@ -85,6 +102,8 @@ class BatchEnsemble(Ensemble):
     spread would scramble. Batch norms are shared, and a layer that has two names has one set of vectors.
     See `Ensemble` for the other arguments.
     """
+
+    pixels_worth_folding = 2**14
 
     def __init__(
         self, backbone: Backbone, members: int = 5, spread: float | None = None, **options: Unpack[Options]

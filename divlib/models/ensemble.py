@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from divlib.models.backbones import blueprint_of, is_ours
 from divlib.models.folding import is_plain
-from divlib.models.inference import PIXELS_WORTH_FOLDING, Inference, as_logits
+from divlib.models.inference import Inference, as_logits
 from divlib.models.members import Drawn, Options, may_be_trained
 from divlib.models.normalization import is_ambiguous, take_over
 
@@ -41,6 +41,7 @@ class Ensemble(nn.Module, ABC):
     """
 
     _version = 2  # of the state dict, which had no temperature in version 1
+    pixels_worth_folding = 2**18  # on fewer, making the `folded` twin takes longer than it saves
 
     def __init__(self, drawn: Drawn, members: int, options: Options, **structure: Any) -> None:
         """`structure` holds the subclass's own arguments, which a saved model needs."""
@@ -127,7 +128,7 @@ class Ensemble(nn.Module, ABC):
         if not (floats or images.dtype == torch.uint8) or 0 in images.shape[1:]:
             raise ValueError(f"images must hold uint8 pixels or floats in 0..1, not {images.dtype} {images.shape}")
         pixels = math.prod(images.shape[:1] + images.shape[2:])
-        inference = Inference(self, fold=pixels >= PIXELS_WORTH_FOLDING)
+        inference = Inference(self, fold=pixels >= self.pixels_worth_folding)
         return inference.probabilities(images, white=1 if floats else 255).to(images.device)
 
     @property

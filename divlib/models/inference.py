@@ -13,9 +13,9 @@ from divlib.models.running import run_looped
 if TYPE_CHECKING:
     from divlib.models.ensemble import Ensemble
 
-PIXELS_WORTH_FOLDING = 2**14  # on fewer, folding takes longer than it saves
 PIXELS_AT_ONCE = 2**17
 PIXELS_AT_ONCE_ON_A_GPU = 2**21
+LARGEST_LEARNED = 2**25 - 2**16  # bytes; glibc learns from no larger block
 
 
 class Inference:
@@ -24,10 +24,14 @@ class Inference:
     def __init__(self, model: "Ensemble", fold: bool = True) -> None:
         self.model = model
         self.network = model.folded() if fold else model
+        self.ours = self.network is not model or model.is_as_built()
 
     def batches(self, images: Tensor, white: int = 255) -> Iterator[Tensor]:
         """The logits (members, batch, classes), on the CPU, for one batch after another of images in 0..`white`."""
         device = self.model.device
+        # Once glibc has seen a block freed, it keeps twice as much for reuse. Without this, a batch's memory goes back
+        # to the system after every few layers, and faulting it in again adds up to a third to the time.
+        torch.empty(LARGEST_LEARNED, dtype=torch.uint8)
         pixels = PIXELS_AT_ONCE_ON_A_GPU if device.type == "cuda" else PIXELS_AT_ONCE
         for batch in images.split(max(pixels // math.prod(images.shape[2:]), 4)):
             yield self._logits(batch.to(device).float() / white)
@@ -39,9 +43,10 @@ class Inference:
             logits = torch.cat(list(self.batches(images, white)), dim=1)
         return self.model.calibrated(self.model.combine(logits.double())).float()
 
-    @torch.no_grad()
     def _logits(self, images: Tensor) -> Tensor:
-        with evaluating(self.model) if self.network is self.model else nullcontext():
+        """Inference mode is for divlib's own networks: another may keep a tensor, which could not be trained on."""
+        no_gradients = torch.inference_mode() if self.ours else torch.no_grad()
+        with no_gradients, evaluating(self.model) if self.network is self.model else nullcontext():
             return self.network(images).cpu()
 
 
@@ -72,9 +77,10 @@ def as_logits(outputs: Tensor, images: int) -> Tensor:
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Call `eval()`, and afterwards give each layer its own mode back through its `train()`."""
+    """Call `eval()` if a layer is training, and afterwards give each its own mode back through its `train()`."""
     modes = [(layer, layer.training) for _, layer in model.named_modules(remove_duplicate=False)]
-    model.eval()
+    if any(mode for _, mode in modes):
+        model.eval()
     try:
         yield
     finally:

@@ -6,6 +6,7 @@ from divlib.models.internals import hooked, output_is_hooked
 from divlib.models.kernels.block import residual
 from divlib.models.kernels.convolution import conv2d
 from divlib.models.kernels.normalisation import batch_norm
+from divlib.models.kernels.prediction import predict, predict_block, predicting
 from divlib.models.kernels.tensors import add_and_activate, suits_kernels
 
 
@@ -13,6 +14,8 @@ class Conv2d(nn.Conv2d):
     """Can also add a `shortcut` to its output and take the ReLU, in the same pass."""
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
+        if predicting() and (y := predict(self, None, x, shortcut, relu)) is not None:
+            return y
         if self.padding_mode != "zeros":
             return add_and_activate(super().forward(x), shortcut, relu)
         geometry = self.stride, self.padding, self.dilation, self.groups
@@ -55,6 +58,6 @@ def norm_and_relu(norm: nn.Module, x: Tensor, shortcut: Tensor | None = None) ->
 
 def fused_block(x: Tensor, added: int, *layers: nn.Module) -> Tensor | None:
     """A residual block's output as one operation, from its conv1, bn1, conv2 and bn2; None unless the kernels apply."""
-    if suits_kernels(x) and tuple(map(type, layers)) == (Conv2d, BatchNorm2d) * 2 and not any(map(hooked, layers)):
-        return residual(x, added, layers)
-    return None
+    if not suits_kernels(x) or tuple(map(type, layers)) != (Conv2d, BatchNorm2d) * 2 or any(map(hooked, layers)):
+        return None
+    return predict_block(x, added, layers) if predicting() else residual(x, added, layers)

@@ -26,7 +26,7 @@ from divlib.training.checkpoint import NORMALISATION, Checkpoint, Position, reci
 from divlib.training.fdl import FDLTrainer
 from divlib.training.memory import check_memory
 from divlib.training.recipe import Recipe
-from divlib.training.speed import WARM_UP_STEPS, Speed
+from divlib.training.speed import WARM_UP_STEPS, Speed, no_subnormals
 from divlib.training.step import RegularizedTrainer, check_feasible
 from divlib.training.trainer import STATISTICS, Trainer
 
@@ -84,7 +84,7 @@ def fit(
             return FDLTrainer(model, recipe, batches.per_epoch, speed)
         return RegularizedTrainer(model, recipe, batches.per_epoch, speed, pool)
 
-    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), no_subnormals():
         model.train()
         if speed.batched == "measure":
             model.batched = _batching_wins(model, trainer_for, images, labels)

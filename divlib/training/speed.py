@@ -90,9 +90,9 @@ def tune_process() -> None:
     if platform.libc_ver()[0] == "glibc":
         # Otherwise every large tensor is handed back to the kernel when freed, and faulted in again at the next step.
         trim_threshold = -1
-        mmap_threshold = -3
+        most_mappings = -4  # glibc before 2.35 refuses a large threshold for them
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
     torch.backends.cudnn.benchmark = True
 
 
@@ -111,11 +111,20 @@ def one_thread() -> Iterator[None]:
 def no_subnormals() -> Iterator[None]:
     """Count the smallest floats as 0. Weight decay takes unused weights there, where some processors are slow."""
     before = sys.float_info.min / 2 == 0
-    torch.set_flush_denormal(True)
+    _on_every_thread(partial(torch.set_flush_denormal, True))
     try:
         yield
     finally:
-        torch.set_flush_denormal(before)
+        _on_every_thread(partial(torch.set_flush_denormal, before))
+
+
+def _on_every_thread(action: Callable[[], object]) -> None:
+    """On this thread, and on Linux on the others that PyTorch computes with, each of which has its own float mode."""
+    parallel = sys.platform == "linux" and getattr(ctypes.CDLL(None), "GOMP_parallel", None)
+    if parallel:
+        parallel(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: action()), None, torch.get_num_threads(), 0)
+    else:
+        action()
 
 
 class NotCaptured(UserWarning):

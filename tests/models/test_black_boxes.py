@@ -114,6 +114,7 @@ def test_a_stored_batch_ensemble_with_a_bare_layer_at_a_second_name_computes_as_
 
 def test_predicting_folds_only_for_enough_images(monkeypatch):
     model = TreeNet(divlib.backbone("resnet8", 4, width=4), 2)
+    model.pixels_worth_folding = 4 * COLOUR[:, 0].numel()
     monkeypatch.setattr(model, "folded", Mock(wraps=model.folded))
     one = model.predict_proba(COLOUR[:1])
     assert model.folded.call_count == 0 and model.training
@@ -157,9 +158,9 @@ def test_a_batch_ensemble_of_swins_trains(block):
     ],
     ids=["weights", "statistics", "hook on the ensemble", "hooks on layers", "other layers"],
 )
-def test_prediction_follows_every_change_to_divlibs_own_network(kind, change, monkeypatch):
-    monkeypatch.setattr("divlib.models.ensemble.PIXELS_WORTH_FOLDING", 0)
+def test_prediction_follows_every_change_to_divlibs_own_network(kind, change):
     model = kind(divlib.backbone("resnet8", 4, width=4), 2)
+    model.pixels_worth_folding = 0
     before = model.predict_proba(COLOUR)
     change(model)
     after = model.predict_proba(COLOUR)

@@ -1,8 +1,11 @@
 """The CPU kernels against PyTorch's own operations in float64."""
 
 import copy
+import gc
+import pickle
 import shutil
 import sys
+import weakref
 
 import pytest
 import torch
@@ -220,14 +223,66 @@ def test_a_second_derivative_equals_that_in_float64(digits, calls):
 @needs_kernels
 @pytest.mark.parametrize("kind", [DeepEnsemble, TreeNet, BatchEnsemble])
 def test_predict_proba_folds_and_uses_the_kernels_and_equals_the_plain_network(kind, calls, monkeypatch):
-    monkeypatch.setattr("divlib.models.ensemble.PIXELS_WORTH_FOLDING", 0)
     model, images = kind(divlib.backbone("resnet8", 10), 2), normal(3, 3, 13, 18).sigmoid()
+    model.pixels_worth_folding = 0
     model(images)  # gives the batch norms something to fold
     exact = copy.deepcopy(model).double().eval()(images.double()).softmax(-1).mean(0)
     calls.clear()
     monkeypatch.delattr(F, "batch_norm")
     assert error(model.predict_proba(images), exact) < 1e-5
     assert set(calls) == {"convolve"}
+
+
+def fused_step(conv, norm):
+    conv.weight.grad = torch.ones_like(conv.weight)
+    torch.optim.SGD([conv.weight], 0.1, fused=True).step()
+
+
+CHANGES = {
+    "data": lambda conv, norm: conv.weight.data.mul_(2),
+    "one weight by numpy": lambda conv, norm: conv.weight.detach().numpy()[-1, -1, -1].fill(30),
+    "other data": lambda conv, norm: setattr(conv.weight, "data", conv.weight.data.transpose(0, 1)),
+    "strided data": lambda conv, norm: setattr(norm.bias, "data", normal(64)[::2]),
+    "optimiser": fused_step,
+    "bias": lambda conv, norm: setattr(conv, "bias", nn.Parameter(normal(32))),
+    "statistics by the kernels": lambda conv, norm: (norm.train()(normal(2, 32, 4, 4) + 9), norm.eval()),
+    "no statistics": lambda conv, norm: (setattr(norm, "running_mean", None), setattr(norm, "running_var", None)),
+    "no scale": lambda conv, norm: (setattr(norm, "weight", None), norm.bias.data.add_(1)),
+    "eps": lambda conv, norm: setattr(norm, "eps", 9.0),
+    "padding": lambda conv, norm: setattr(conv, "padding_mode", "reflect"),
+    "dilation": lambda conv, norm: vars(conv).update(padding=(2, 2), dilation=(2, 2)),
+}
+
+
+@needs_kernels
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_prepared_filters_are_never_stale(change):
+    model, images = TreeNet(network(), 2).eval(), normal(2, 1, 16, 16).sigmoid()
+    before = model.predict_proba(images)
+    block = model.branches[1].stage3[0]
+    change(block.conv2, block.bn2)
+    exact = copy.deepcopy(model).double()(images.double()).softmax(-1).mean(0)
+    assert error(model.predict_proba(images), exact) < 1e-5 < error(before, exact)
+
+
+@needs_kernels
+@pytest.mark.parametrize("backbone", ["resnet8", "vgg16"])
+@pytest.mark.parametrize("kind", [DeepEnsemble, TreeNet, BatchEnsemble])
+def test_filters_are_prepared_once_for_any_images_and_leave_the_model_as_it_was(kind, backbone, monkeypatch):
+    model = kind(divlib.backbone(backbone, 10, width=8), 2)
+    model(normal(3, 3, 13, 18).sigmoid())  # gives the batch norms something to fold
+    exact, size = copy.deepcopy(model).double().eval(), len(pickle.dumps(model))
+    for images in (normal(1, 3, 4, 4).sigmoid(), normal(2, 3, 13, 18).sigmoid()):
+        assert error(model.predict_proba(images), exact(images.double()).softmax(-1).mean(0)) < 1e-5
+    with monkeypatch.context() as patch:
+        patch.delattr(convolution.Convolution, "filters")
+        model.predict_proba(images[:1]).mul_(2)  # an inference tensor would refuse
+    assert len(pickle.dumps(model)) == size
+    model(images).sum().backward()
+    layer = weakref.ref(next(x for x in reversed(list(model.modules())) if isinstance(x, nn.Conv2d)))
+    del model
+    gc.collect()
+    assert layer() is None
 
 
 class Doubling(TorchFunctionMode):
@@ -389,6 +444,31 @@ def uncompiled():
     compiler.library.cache_clear()
     yield
     compiler.library.cache_clear()
+
+
+@needs_kernels
+@pytest.mark.filterwarnings("error")
+def test_a_build_is_kept_for_later_processes_and_made_again_if_damaged(uncompiled, monkeypatch, tmp_path):
+    """The compiler is a script that counts its builds, and builds from one line."""
+    script = tmp_path / "compiler"
+    script.write_text("""case "$*" in *--version) exit;; esac
+        while [ "$1" != -o ]; do shift; done
+        echo >> "$0.log"; echo 'int one;' | cc -shared -xc - -o "$2"
+    """)
+    monkeypatch.setenv("CC", f"sh {script}")
+
+    def builds(home):
+        monkeypatch.setenv("TORCH_HOME", str(home))
+        compiler.library.cache_clear()
+        assert kernels.available()
+        return len(script.with_suffix(".log").read_text())
+
+    assert [builds(tmp_path / "first"), builds(tmp_path / "first")] == [1, 1]
+    shutil.copytree(tmp_path / "first", tmp_path / "damaged")
+    next((tmp_path / "damaged").rglob("*.so")).write_text("damaged")
+    assert [builds(tmp_path / "damaged"), builds(tmp_path / "damaged"), builds(script / "unwritable")] == [2, 2, 3]
+    monkeypatch.setattr(compiler, "FLAGS", ())
+    assert builds(tmp_path / "first") == 4
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,6 +1,10 @@
 """Each fast path against the plain one, as far as a CPU can run it."""
 
 import copy
+import os
+import platform
+import subprocess
+import sys
 from dataclasses import replace
 
 import hand_written
@@ -177,3 +181,38 @@ def test_the_fdl_control_equals_the_routine_with_vanishing_losses(digits):
     for model, weight in zip(models, (0, 1e-20), strict=True):
         fit(model, digits.train[:100], Recipe(epochs=2, batch_size=32, fdl_weight=weight), speed=PLAIN)
     torch.testing.assert_close(*(model.state_dict() for model in models), rtol=0, atol=1e-12)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="needs Linux on x86")
+def test_fit_flushes_subnormals_on_every_thread_and_only_while_it_runs(digits):
+    tiny, kept = torch.full((2**17,), 1e-40), []
+
+    def count(*_):
+        kept.append((tiny * 2).view(torch.int32).count_nonzero().item())
+
+    torch.set_num_threads(2)
+    try:
+        count()
+        fit(TreeNet(small(), 2), digits.train[:8], Recipe(epochs=1), speed=PLAIN, progress=count)
+        count()
+    finally:
+        torch.set_num_threads(1)
+    assert kept == [len(tiny), 0, len(tiny)]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_a_command_keeps_freed_memory_and_its_threads_do_not_spin_for_long():
+    program = """if True:
+        import resource, divlib.cli
+        divlib.cli.app = lambda **options: None
+        divlib.cli.main()
+        from divlib.training.speed import tune_process
+        tune_process()
+        bytearray(2**26)
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        bytearray(2**26)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    """
+    environment = os.environ | {"OMP_DISPLAY_ENV": "VERBOSE"}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True, check=True)
+    assert int(done.stdout) < 16 and "GOMP_SPINCOUNT = '1000'" in done.stderr

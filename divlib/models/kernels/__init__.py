@@ -4,4 +4,4 @@ from divlib.models.kernels.compiler import available
 
 __all__ = ["VERSION", "available"]
 
-VERSION = "2"  # raised when their speed changes, since records are then no longer alike in their times
+VERSION = "3"  # raised when their speed changes, since records are then no longer alike in their times

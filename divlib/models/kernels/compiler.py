@@ -1,20 +1,25 @@
-"""Compiling the C sources beside this file, and calling them. It is quick, so each process does it for itself."""
+"""Compiling the C sources beside this file, and calling them."""
 
 import ctypes
+import hashlib
 import os
+import platform
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 import warnings
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 
-FLAGS = ("-O2", "-mfma", "-ffp-contract=fast", "-fopenmp", "-fPIC", "-shared")
+from divlib.files import atomic
+
+FLAGS = ("-O3", "-mfma", "-ffp-contract=fast", "-fopenmp", "-fPIC", "-shared")
 INSTRUCTIONS = {16: "-mavx512f", 8: "-mavx2"}  # by the floats in a vector
 LANES = {"AVX512": (16, 8), "AVX2": (8,)}.get(torch.backends.cpu.get_cpu_capability(), ())
 
@@ -36,17 +41,32 @@ def library(lanes: int) -> ctypes.CDLL | None:
     compiler = shlex.split(os.environ.get("CC") or "cc")
     if not (sys.platform == "linux" and compiler and shutil.which(compiler[0])):
         return None
+    command = [*compiler, *FLAGS, INSTRUCTIONS[lanes], f"-DLANES={lanes}"]
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            sources = sorted(Path(__file__).parent.glob("*.c"))
-            target = Path(folder) / "kernels.so"
-            options = (*FLAGS, INSTRUCTIONS[lanes], f"-DLANES={lanes}", "-o", target)
-            subprocess.run([*compiler, *options, *sources, "-lm"], check=True, capture_output=True, errors="replace")
-            return ctypes.CDLL(str(target))
+        return _load(command)
     except (OSError, subprocess.CalledProcessError) as error:
         reason = (getattr(error, "stderr", "") or str(error)).strip().partition("\n")[0]
         warnings.warn(f"could not compile the CPU kernels, so PyTorch's own run instead: {reason}", stacklevel=2)
         return None
+
+
+def _load(command: list[str]) -> ctypes.CDLL:
+    """The build is kept where PyTorch keeps code that it runs, and not among data sets, which people share."""
+    sources = sorted(Path(__file__).parent.glob("*.[ch]"))
+    identity = command, _output(*command, "--version"), platform.libc_ver(), [path.read_bytes() for path in sources]
+    kept = Path(torch.hub.get_dir(), "divlib", f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}.so")
+    with suppress(OSError):
+        return ctypes.CDLL(str(kept))
+    with tempfile.TemporaryDirectory() as folder:
+        target = Path(folder, kept.name)
+        _output(*command, "-o", target, *(path for path in sources if path.suffix == ".c"), "-lm")
+        with suppress(OSError), atomic(kept) as scratch:
+            shutil.copy(target, scratch)
+        return ctypes.CDLL(str(target))
+
+
+def _output(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, capture_output=True, errors="replace").stdout
 
 
 def call(kernels: ctypes.CDLL, name: str, *arguments: Any) -> None:

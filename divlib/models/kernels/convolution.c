@@ -161,11 +161,8 @@ static float *buffer(long floats) {
     return aligned_alloc(64, (floats + 15) / 16 * 64); /* so that no vector straddles two cache lines */
 }
 
-static float *cleared(long channels, long planes) {
-    long floats = channels / LANES * planes * PLANE;
-    float *memory = buffer(floats);
-    return memory ? memset(memory, 0, floats * sizeof(float)) : NULL;
-}
+/* Rows beyond the tiles in hand may be multiplied too, but nothing reads their products. */
+static float *planes_for(long channels, long planes) { return buffer(channels / LANES * planes * PLANE); }
 
 /* Returns 0 if memory ran out. */
 static int begin(Work *w, Shape s) {
@@ -177,7 +174,7 @@ static int begin(Work *w, Shape s) {
                 x_rows * s.inputs / per_image, y_rows * s.outputs / per_image, group,
                 .stop = share(s.images, 0), .end = share(s.images, 1),
                 .layout = malloc(group * per_image * sizeof(Tile)),
-                .windows = cleared(depth, planes), .products = cleared(s.outputs, planes),
+                .windows = planes_for(depth, planes), .products = planes_for(s.outputs, planes),
                 .x = buffer(group * x_rows * s.inputs), .dy = buffer(group * y_rows * s.outputs)};
     for (long t = 0; w->layout && t < group * per_image; t++) {
         long top = t % per_image / across * step, left = t % across * step;

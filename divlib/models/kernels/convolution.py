@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from divlib.models.kernels.tensors import (
 )
 
 WIDEST = 128  # beyond this, the filters outgrow the cache and PyTorch's kernel is often the faster
+SMALLEST = 3  # side of an image for which Winograd's tiles pay
 
 
 def conv2d(
@@ -34,21 +36,27 @@ def conv2d(
     relu: bool = False,
 ) -> Tensor:
     """Stands in for `torch.conv2d`, and leaves to it whatever the kernel cannot do."""
-    supported = (
-        suits_kernels(input, weight, bias, shortcut)
-        and fits(weight, input.shape[1], stride, padding, dilation, groups)
-        and (bias is None or bias.shape == weight.shape[:1])
-    )
-    kernels = compiler.library_for(*weight.shape[:2]) if supported else None
-    if kernels:
-        layer = Convolution(kernels, input, weight, _square(stride))
-        bias = None if bias is None else bias.contiguous()
-        if not torch.is_grad_enabled() and (shortcut is None or shortcut.shape == layer.size):
-            return layer.forward(layer.output(), bias=bias, shortcut=shortcut, relu=relu)
-        y = _Convolution.apply(input, weight, bias, layer.stride, kernels)
-    else:
-        y = torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
-    return add_and_activate(y, shortcut, relu)
+    geometry = stride, padding, dilation, groups
+    kernels = suits_kernels(input, weight, bias, shortcut) and kernels_for(input, weight, bias, *geometry)
+    if not kernels:
+        return add_and_activate(torch.conv2d(input, weight, bias, *geometry), shortcut, relu)
+    layer = Convolution(kernels, input, weight, stride)
+    bias = None if bias is None else bias.contiguous()
+    if not torch.is_grad_enabled() and layer.can_add(shortcut):
+        return layer.forward(layer.output(), bias=bias, shortcut=shortcut, relu=relu)
+    return add_and_activate(_Convolution.apply(input, bias, layer.stride, kernels, weight), shortcut, relu)
+
+
+def conv2d_in_parts(input: Tensor, weights: Sequence[Tensor], stride: Any, *geometry: Any) -> Tensor | None:
+    """Each equal part of the batch through its own weight, with no copy of either; None unless the kernel can."""
+    kernels = suits_kernels(input, *weights) and kernels_for(input, weights[0], None, stride, *geometry)
+    return _Convolution.apply(input, None, stride, kernels, *weights) if kernels else None
+
+
+def kernels_for(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> ctypes.CDLL | None:
+    """The kernels, if they can do a convolution of these shapes, with this stride, padding, dilation and groups."""
+    supported = fits(weight, x.shape[1], *geometry) and (bias is None or bias.shape == weight.shape[:1])
+    return compiler.library_for(*weight.shape[:2]) if supported else None
 
 
 def fits(weight: Tensor, inputs: int, stride: Any, padding: Any, dilation: Any, groups: int) -> bool:
@@ -57,7 +65,7 @@ def fits(weight: Tensor, inputs: int, stride: Any, padding: Any, dilation: Any, 
 
 
 def _square(value: Any) -> Any:
-    return value[0] if isinstance(value, tuple | list) and len(set(value)) == 1 else value
+    return value[0] if isinstance(value, (tuple, list)) and len(set(value)) == 1 else value
 
 
 @cache
@@ -72,23 +80,33 @@ def _winograd_matrix() -> Tensor:
 class Convolution:
     """One convolution of x. For `before`, `after` and `add`, see convolution.c."""
 
-    def __init__(self, kernels: ctypes.CDLL, x: Tensor, weight: Tensor, stride: int) -> None:
+    def __init__(self, kernels: ctypes.CDLL, x: Tensor, weight: Tensor, stride: Any) -> None:
         images, inputs, height, width = x.shape
-        outputs = len(weight)
+        outputs = weight.shape[0]
+        stride = _square(stride)
         self.kernels = kernels
         self.x = x
         self.weight = weight
         self.stride = stride
-        self.winograd = stride == 1 and min(height, width) > 2
+        self.winograd = stride == 1 and min(height, width) >= SMALLEST
         self.shape = (ctypes.c_long * 7)(images, height, width, inputs, outputs, stride, self.winograd)
         self.size = images, outputs, math.ceil(height / stride), math.ceil(width / stride)
 
     def output(self) -> Tensor:
         return torch.empty(self.size, dtype=self.x.dtype, device=self.x.device, memory_format=torch.channels_last)
 
+    def can_add(self, shortcut: Tensor | None) -> bool:
+        return shortcut is None or shortcut.shape == self.size
+
+    def filters(self) -> Tensor:
+        """The weight as the C code takes it."""
+        taps = self.weight.permute(2, 3, 1, 0)
+        return _winograd_matrix() @ taps.reshape(9, -1) if self.winograd else taps.contiguous()
+
     def forward(
         self,
         y: Tensor,
+        filters: Tensor | None = None,
         *,
         bias: Tensor | None = None,
         shortcut: Tensor | None = None,
@@ -96,8 +114,7 @@ class Convolution:
         before: Norm | None = None,
         after: Norm | None = None,
     ) -> Tensor:
-        taps = self.weight.permute(2, 3, 1, 0)
-        filters = _winograd_matrix() @ taps.reshape(9, -1) if self.winograd else taps.contiguous()
+        filters = self.filters() if filters is None else filters
         shortcut = None if shortcut is None else channels_last(shortcut)
         compiler.call(self.kernels, "convolve", self.shape, self.x, filters, bias, shortcut, relu, y, before, after)
         return y
@@ -127,22 +144,36 @@ class Convolution:
 
 
 class _Convolution(torch.autograd.Function):
+    """The batch is in as many equal parts as there are weights."""
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, kernels: ctypes.CDLL) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, bias: Tensor | None, stride: Any, kernels: ctypes.CDLL, *weights: Tensor
+    ) -> Tensor:
         ctx.kernels = kernels
         ctx.stride = stride
-        layer = Convolution(kernels, x, weight, stride)
-        ctx.save_for_backward(x, weight)
-        return layer.forward(layer.output(), bias=bias)
+        ctx.save_for_backward(x, *weights)
+        y = Convolution(kernels, x, weights[0], stride).output()
+        for weight, x_part, y_part in zip(weights, x.chunk(len(weights)), y.chunk(len(weights)), strict=True):
+            Convolution(kernels, x_part, weight, stride).forward(y_part, bias=bias)
+        return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        wanted = ctx.needs_input_grad
-        dbias = dy.sum((0, 2, 3)) if wanted[2] else None
+        x, *weights = ctx.saved_tensors
+        wants_dx, wants_dbias, _, _, *learning = ctx.needs_input_grad
+        dbias = dy.sum((0, 2, 3)) if wants_dbias else None
         if needs_plain_gradients(dy):
-            plain = partial(torch.conv2d, stride=ctx.stride, padding=1)
-            return *plain_gradients(plain, (x, weight), dy), dbias, None, None
-        dx = torch.empty_like(x) if wanted[0] else None
-        dweight = Convolution(ctx.kernels, x, weight, ctx.stride).backward(channels_last(dy), dx, wanted[1])
-        return dx, dweight, dbias, None, None
+            dx, *dweights = plain_gradients(partial(_plain, ctx.stride), (x, *weights), dy)
+            return dx, dbias, None, None, *dweights
+        count = len(weights)
+        dx = torch.empty_like(x) if wants_dx else None
+        layers = map(partial(Convolution, ctx.kernels, stride=ctx.stride), x.chunk(count), weights)
+        dx_parts = [None] * count if dx is None else dx.chunk(count)
+        dweights = list(map(Convolution.backward, layers, channels_last(dy).chunk(count), dx_parts, learning))
+        return dx, dbias, None, None, *dweights
+
+
+def _plain(stride: Any, x: Tensor, *weights: Tensor) -> Tensor:
+    parts = zip(x.chunk(len(weights)), weights, strict=True)
+    return torch.cat([torch.conv2d(part, weight, None, stride, 1) for part, weight in parts])
