@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from pandas import DataFrame
 
 from divlib.book import verdicts
@@ -39,6 +40,7 @@ class Chapter:
     """
 
     def __init__(self, namespace: Mapping[str, Any]) -> None:
+        torch.set_num_threads(1)  # a chapter's steps are so small that threads mostly wait for one another
         self.parameters = Parameters.in_notebook(namespace)
         self.selection = self.parameters.selection()
         self.sources = list(sources(self.selection, Path(self.parameters.records).expanduser(), self.parameters.fresh))
