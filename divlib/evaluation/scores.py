@@ -82,7 +82,7 @@ def evaluate(
     if shift:
         check_name("shift", shift, ("sliced", "full"))
     check_labels(test.labels, count_classes(model, test.images[:2].to(model.device)))
-    return score(model, test, shift, ood_sets(ood, test), corrupted, progress)
+    return score(model, test, shift, ood_sets(ood, test), corrupted, progress, scaled=True)
 
 
 def score(
@@ -92,6 +92,7 @@ def score(
     unfamiliar: Mapping[str, Tensor],
     corrupted: Callable[[str, int], Split] | None,
     progress: Callable[[int, int], object] | None,
+    scaled: bool = False,
 ) -> Scores:
     """`evaluate`, on checked arguments. Here the unfamiliar images may have any size that the network takes."""
     needed = len(CORRUPTIONS) if shift == "sliced" else 2
@@ -99,7 +100,7 @@ def score(
         raise ValueError(f"scoring needs at least {needed} test images, not {len(test)}")
     predict = Predictor(model)
     order = content_order(test.images)
-    shifted = Shifted(test, order, shift == "sliced", corrupted)
+    shifted = Shifted(test, order, shift == "sliced", corrupted, scaled)
 
     with pooled() as pool:
         clean = _predict_parts(predict, shifted.at(0), pool)

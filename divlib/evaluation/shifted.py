@@ -19,12 +19,16 @@ def chunk_size(images: Tensor) -> int:
 
 @dataclass(frozen=True)
 class Shifted:
-    """If `sliced`, each corruption has its own slice of `order`. `ready` returns images that need no generating."""
+    """If `sliced`, each corruption has its own slice of `order`. `ready` returns images that need no generating.
+
+    `scaled` is that of `corrupt`. A study's records are without it.
+    """
 
     test: Split
     order: Tensor
     sliced: bool
     ready: Callable[[str, int], Split] | None = None
+    scaled: bool = False
 
     def at(self, severity: int) -> Iterator[Split]:
         """All corruptions at one severity, or at 0 the clean images."""
@@ -42,4 +46,4 @@ class Shifted:
             if self.ready:
                 yield self.ready(name, severity)[index]
             else:
-                yield Split(make(images[index], name, severity, seed), labels[index])
+                yield Split(make(images[index], name, severity, seed, scaled=self.scaled), labels[index])

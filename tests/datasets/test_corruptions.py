@@ -1,6 +1,7 @@
 import csv
 import tracemalloc
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,7 +123,7 @@ def test_flat_images_stay_flat_and_do_not_bleed_into_one_another(name):
 @given(shape=shapes, name=st.sampled_from(["pixelate", "jpeg_compression"]))
 def test_pixelate_and_jpeg_are_pillows(shape, name, tmp_path_factory):
     images, file = random_images(*shape), tmp_path_factory.getbasetemp() / "corrupted.jpg"
-    for before, after in zip(images, corrupt(images, name, 5), strict=True):
+    for before, after in zip(images, corrupt(images, name, 5, scaled=False), strict=True):
         picture = Image.fromarray(before.permute(1, 2, 0).squeeze(2).numpy())
         if name == "pixelate":
             small = [max(1, int(side * 0.65)) for side in picture.size]
@@ -286,3 +287,26 @@ def test_an_unwritable_folder_only_loses_the_caching(folder):
     folder.write_text("a file where the folder should be")
     images = random_images(2, 3, 8, 8)
     assert torch.equal(cached_corrupt(images, "snow", 3), corrupt(images, "snow", 3))
+
+
+@pytest.mark.parametrize("name", ["gaussian_blur", "defocus_blur", "motion_blur"])
+def test_a_blur_hides_as_much_of_a_large_picture_as_of_a_small_one(name):
+    """The reference is the 32-pixel corruption of the same picture."""
+
+    def shrunk(images):
+        return torch.nn.functional.avg_pool2d(images.float(), 5)
+
+    picture = Image.open(Path(__file__).parents[2] / "data/photos/cat.png").convert("RGB").resize((160, 160))
+    large = torch.tensor(np.asarray(picture)).permute(2, 0, 1)[None]
+    small = shrunk(large).round().byte()
+    wanted = (corrupt(small, name, 5).float() - small).abs().mean()
+    scaled, plain = ((shrunk(corrupt(large, name, 5, scaled=on)) - small).abs().mean() for on in (True, False))
+    assert scaled == pytest.approx(wanted, rel=0.25) and plain < wanted / 3
+
+
+@pytest.mark.parametrize("name", CORRUPTIONS)
+def test_scaling_leaves_small_images_as_they_are_and_has_its_own_cache(name, folder):
+    small, large = random_images(2, 3, 32, 50), random_images(1, 3, 48, 48)
+    assert torch.equal(corrupt(small, name, 3), corrupt(small, name, 3, scaled=False))
+    for scaled in (False, True):
+        assert torch.equal(cached_corrupt(large, name, 3, scaled=scaled), corrupt(large, name, 3, scaled=scaled))

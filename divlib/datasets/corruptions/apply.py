@@ -9,6 +9,7 @@ from torch import Tensor
 
 from divlib.datasets.cache import stack_images
 from divlib.datasets.corruptions.pixels import Array, to_bytes, to_floats
+from divlib.datasets.corruptions.scaling import enlarged, enlargement
 from divlib.datasets.corruptions.table import CORRUPTIONS, TABLE
 from divlib.datasets.splits import fingerprint
 from divlib.text import check_name
@@ -19,31 +20,37 @@ CHUNK_PIXELS = 2**17
 CHUNK_IMAGES = 256
 
 
-def corrupt(images: Tensor | Array, name: str, severity: int, seed: int = 0) -> Tensor:
+def corrupt(images: Tensor | Array, name: str, severity: int, seed: int = 0, *, scaled: bool = True) -> Tensor:
     """Apply one of `CORRUPTIONS`, at a severity from 1 to 5, to uint8 images of shape (N, C, H, W).
 
     The images have one channel or three, and any size. The result is a new uint8 tensor on the CPU, of the same shape.
     The same arguments give the same result; an image's random draws depend on the batch and its place in it.
+
+    The sizes of blurs, blocks, flakes and drops are CIFAR-C's up to 32 pixels, and grow with the shorter side above
+    that. Without `scaled`, they are the same number of pixels on any image.
     """
     check_request(images, name, severity, seed)
-    _, function, settings = TABLE[name]
+    _, function, levels = TABLE[name]
+    settings = enlarged(name, levels[severity - 1], enlargement(name, images.shape) if scaled else 1)
     rng = np.random.default_rng([zlib.crc32(name.encode()), severity, seed])
     corrupted = np.empty(images.shape, dtype=np.uint8)
     for chunk in _chunks(images):
         clean = images[chunk]
         x = to_floats(clean.cpu().numpy() if isinstance(clean, Tensor) else np.asarray(clean))
-        corrupted[chunk] = to_bytes(function(x, rng, *settings[severity - 1]))
+        corrupted[chunk] = to_bytes(function(x, rng, *settings))
     return torch.from_numpy(corrupted)
 
 
-def cached_corrupt(images: Tensor | Array, name: str, severity: int, seed: int = 0) -> Tensor:
+def cached_corrupt(images: Tensor | Array, name: str, severity: int, seed: int = 0, *, scaled: bool = True) -> Tensor:
     """The result of `corrupt`, kept in the cache, so that the runs of a study pay for it once."""
     check_request(images, name, severity, seed)
     clean = images if isinstance(images, Tensor) else torch.from_numpy(np.array(images))
     key = f"{name} {severity} {seed} {fingerprint(clean)} {VERSION}"
+    if scaled and enlargement(name, clean.shape) > 1:
+        key += " scaled"
 
     def corrupted() -> Iterator[Tensor]:
-        yield corrupt(clean, name, severity, seed)
+        yield corrupt(clean, name, severity, seed, scaled=scaled)
 
     return stack_images(corrupted(), tuple(clean.shape), lambda: key, keep=True)
 
