@@ -8,6 +8,7 @@ dependencies:
   - python >=3.11,<3.13
   - pytorch-cpu >=2.11
   - torchvision
+  - timm
   - jupyter-book >=1.0.4,<2
   - sphinx-book-theme 1.1.4
   - papermill

@@ -25,7 +25,7 @@ from benchmarks.steps import ROOT
 
 BOOK_ONLY = {"ipykernel", "jinja2", "jupyter-book", "matplotlib", "papermill", "seaborn"}
 BOOK_ONLY |= {"sphinx-book-theme", "sphinx-mathjax-offline"}
-BOOK_ONLY |= {"pyvips", "pyvips-binary"}  # the built-in data sets load without them
+BOOK_ONLY |= {"pyvips", "pyvips-binary", "timm"}  # the built-in data sets and networks need none of them
 USUAL = "torch torchvision numpy scipy pandas pillow scikit-learn opencv-python-headless"
 GLIBCS = range(17, 29)  # pip matches each manylinux tag exactly
 

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from divlib import user_code
 from divlib.datasets import BUILTIN, Dataset, load_dataset, load_unlabelled
-from divlib.models import ENSEMBLES, Ensemble, backbone
-from divlib.models.backbones import check_backbone
+from divlib.models import ENSEMBLES, Ensemble, TreeNet, backbone
+from divlib.models.backbones import Blueprint, check_backbone
+from divlib.models.frozen import HEAD
 from divlib.models.members import check_members
 from divlib.models.normalization import record_statistics
 from divlib.randomness import stream
@@ -39,6 +40,7 @@ FROZEN_FIELDS: dict[str, Any] = FROZEN_RECIPE | {
     "norm": "batch",
     "members": 5,
     "split": 3,
+    "frozen": False,
     "protocol": 1,
 }
 
@@ -58,6 +60,7 @@ class Spec:
             own function from the number of classes to a network, which also gets `shape` if it has such an argument.
         members: the ensemble's size.
         split: a TreeNet's split level, or the name of its first unshared layer.
+        frozen: make the TreeNet's trunk a whole `timm/` backbone that is never trained, and its members small heads.
         recipe: how to train, and the seed.
     """
 
@@ -73,6 +76,7 @@ class Spec:
     norm: Literal["batch", "group"] = "batch"
     members: int = 5
     split: int | str = 3
+    frozen: bool = False
     protocol: int = PROTOCOL
     recipe: Recipe = field(default_factory=Recipe)
 
@@ -87,6 +91,8 @@ class Spec:
             raise ValueError(f"FDL has its own losses, so it cannot take the regularizer {self.recipe.regularizer}")
         if self.recipe.split_batch and self.architecture != "batch":
             raise ValueError(f"split_batch needs the batch architecture, not {self.architecture}")
+        if self.frozen and not (self.backbone.startswith("timm/") and (self.architecture, self.split) == ("tree", 3)):
+            raise ValueError("frozen=true needs a timm/ backbone and the tree architecture, and takes no split")
         if builtin:
             check_feasible(self.recipe, self.members, builtin.classes)
 
@@ -150,6 +156,8 @@ class Spec:
 
     def build(self, classes: int, shape: tuple[int, ...], checkpoint: Path | None = None) -> Ensemble:
         """The untrained ensemble, for images of `shape`. It normalises them as the run at `checkpoint` began to."""
+        if self.frozen:
+            return self._frozen_tree(classes, shape)
         statistics = normalisation_of(checkpoint) if checkpoint else None
 
         def network() -> nn.Module:
@@ -170,6 +178,12 @@ class Spec:
         if (self.architecture, self.backbone) == ("fdl", "mnistnet") and self.members > 1:
             _draw_as_a_pair(model, self.recipe.seed)
         return model
+
+    def _frozen_tree(self, classes: int, shape: tuple[int, ...]) -> Ensemble:
+        blueprint = Blueprint(self.backbone, classes, shape, self.width, self.stride, self.norm, frozen=True)
+        trunk = blueprint.trunk()
+        check_copies(trunk, self.members)
+        return TreeNet(lambda: blueprint.on_trunk(trunk), self.members, HEAD, seed=self.recipe.seed, pretrained=True)
 
     def own_network(self, classes: int, shape: tuple[int, ...]) -> nn.Module | None:
         """A new network from the user's own function, if the backbone is one and `import_user_code` has imported it."""

@@ -32,7 +32,8 @@ def test_a_stored_model_predicts_as_it_did(name, digits):
 def test_a_stored_project_resumes_from_its_checkpoint(tmp_path):
     project, steps = Project.open(shutil.copytree(STORED / "project", tmp_path / "project")), []
     with project.claimed():
-        model = project.train(project.data(), divlib.Speed(device="cpu"), lambda done, total: steps.append(done))
+        data, speed = project.data(), divlib.Speed(device="cpu")
+        model = project.train(project.build(data, speed), data, speed, lambda done, total: steps.append(done))
     assert steps[0] == 31
     expected = np.loadtxt(STORED / "project.txt")
     assert model.predict_proba(project.data().test.images[:4]).numpy() == pytest.approx(expected, abs=0.02)

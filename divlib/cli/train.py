@@ -22,7 +22,7 @@ def train(
     out: Annotated[Path, Option(help="The folder to write the run into.")],
     architecture: Annotated[str | None, Option(help="deep, tree or batch. By default tree.")] = None,
     members: Annotated[int | None, Option(help="By default 5.")] = None,
-    regularizer: Annotated[str | None, Option(help="none, sd, adp, sd+adp and others. By default sd.")] = None,
+    regularizer: Annotated[str | None, Option(help="none, sd, adp, sd+adp and others. By default none.")] = None,
     epochs: Annotated[int | None, Option(help="By default, more for less data.")] = None,
     seed: Annotated[int | None, Option(help="By default 0.")] = None,
     group: Annotated[
@@ -61,8 +61,10 @@ def train(
         say(_describe(project, dataset, speed))
         if (out / CHECKPOINT).exists():
             say("resuming from the checkpoint")
+        with meter("computing the trunk's features") as show:
+            model = project.build(dataset, speed, show)
         with meter("training") as show, _stoppable(show) as progress:
-            model = project.train(dataset, speed, progress, lambda row: say(_epoch(row)))
+            project.train(model, dataset, speed, progress, lambda row: say(_epoch(row)))
     if project.spec.recipe.balance:
         say(BALANCED)
     say(f"saved, with temperature {model.temperature:.2f}; next: divlib evaluate {shlex.quote(str(out))}")
@@ -72,10 +74,11 @@ def _describe(project: "Project", data: "Dataset", speed: "Speed") -> str:
     spec = project.spec
     channels, height, width = project.shape
     kind = "grey" if channels == 1 else "colour"
+    members = f"{spec.architecture} ensemble of {spec.members} {'heads on a frozen ' * spec.frozen}{spec.backbone}"
     return (
         f"{len(data.classes)} classes; {len(data.train):,} images to train on, {len(data.validation or ()):,} to "
         f"calibrate on and {len(data.test):,} to test on\nread as {height}×{width} {kind}; "
-        f"{spec.architecture} ensemble of {spec.members} {spec.backbone}, regularizer {spec.recipe.regularizer}, "
+        f"{members}, regularizer {spec.recipe.regularizer}, "
         f"{spec.recipe.epochs} epochs, on {speed.device}"
     )
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
-from typing import Literal
+from typing import Any, Literal
 
 from torch import nn
 
+from divlib.models.frozen import FrozenTrunk, with_head
 from divlib.models.layers import BatchNorm2d, Conv2d, GlobalPool
 from divlib.models.normalization import IMAGENET, Normalize
 from divlib.models.resnet import MakeNorm, resnet
@@ -28,7 +29,10 @@ NORMS: dict[str, MakeNorm] = {
 
 @dataclass(frozen=True)
 class Blueprint:
-    """The arguments of `backbone`. With them, a saved ensemble is rebuilt without any code of the user's."""
+    """The arguments of `backbone`. With them, a saved ensemble is rebuilt without any code of the user's.
+
+    A `frozen` one is a timm model's trunk, which is never trained, under a small head.
+    """
 
     name: str
     classes: int
@@ -36,6 +40,7 @@ class Blueprint:
     width: int
     stride: int
     norm: str = "batch"
+    frozen: bool = False
 
     def __post_init__(self) -> None:
         check_backbone(self.name)
@@ -48,17 +53,33 @@ class Blueprint:
             raise ValueError(f"a backbone's width and stride go up to {LARGEST}, unlike those of {self}")
         if "/" in self.name and self.norm != "batch":
             raise ValueError(f"{self.name} comes with its own layers, so it cannot take norm={self.norm!r}")
+        if self.frozen and not (self.name.startswith("timm/") and self.shape):
+            raise ValueError(f"only a timm/ backbone for images of a known shape can be frozen, unlike {self}")
 
     def build(self, download: bool = True) -> nn.Module:
-        if "/" in self.name:
-            library, model = self.name.split("/", 1)
-            network = _from_library(library, model, self.classes, download)
+        if self.frozen:
+            return self.on_trunk(self.trunk(download))
+        if self.name.startswith("timm/"):
+            network = _from_timm(self.name, download, num_classes=self.classes)
+        elif self.name.startswith("torchvision/"):
+            network = _from_torchvision(self.name.removeprefix("torchvision/"), self.classes)
         else:
             shape = self.shape or CIFAR
             layers = _FAMILIES[self.name.rstrip("0123456789")]
             grey = MNIST if self.name == "mnistnet" else GREY
             statistics = IMAGENET if shape[0] == 3 else grey
             network = nn.Sequential(OrderedDict(normalize=Normalize(*statistics), **layers(self, shape)))
+        network.blueprint = self  # type: ignore[assignment]
+        return network
+
+    def trunk(self, download: bool = True) -> FrozenTrunk:
+        """That of a frozen network. A transformer's position embedding is resampled to the images' size."""
+        size = {"img_size": self.shape[1:]} if self.shape and fixed_size(self.name) else {}
+        return FrozenTrunk(_from_timm(self.name, download, num_classes=0, **size))
+
+    def on_trunk(self, trunk: FrozenTrunk) -> nn.Module:
+        """A frozen network with a new head."""
+        network = with_head(trunk, self.classes)
         network.blueprint = self  # type: ignore[assignment]
         return network
 
@@ -175,25 +196,29 @@ _FAMILIES: dict[str, Callable[[Blueprint, Sequence[int]], dict[str, nn.Module]]]
 }
 
 
-def _from_library(library: str, name: str, classes: int, download: bool) -> nn.Module:
-    if library == "torchvision":
-        from torchvision import models
+def _from_torchvision(name: str, classes: int) -> nn.Module:
+    from torchvision import models
 
-        check_name("torchvision model", name, models.list_models(models))
-        return models.get_model(name, num_classes=classes)
+    check_name("torchvision model", name, models.list_models(models))
+    return models.get_model(name, num_classes=classes)
+
+
+def _from_timm(name: str, download: bool, **options: Any) -> nn.Module:
+    model = name.removeprefix("timm/")
     try:
-        return _timm(name).create_model(name, pretrained=download, num_classes=classes)
+        return _timm(model).create_model(model, pretrained=download, **options)
     except (OSError, RuntimeError) as error:
         if not download:
             raise
-        raise ValueError(f"cannot fetch the weights of timm/{name}: {str(error).splitlines()[0]}") from error
+        raise ValueError(
+            f"cannot fetch the weights of {name} from huggingface.co ({type(error).__name__}): try again with a "
+            "connection, or train from scratch, with --set backbone=resnet8"
+        ) from error
 
 
 def _timm(name: str) -> ModuleType:
-    """The package, once it is known to have that model."""
-    try:
-        import timm
-    except ImportError:
-        raise ValueError(f"timm/{name} needs the timm package: pip install timm") from None
+    """The package, once it is known to have that model. It is slow to import, and a GPU host may lack it."""
+    import timm
+
     check_name("timm model", name, timm.list_pretrained() if "." in name else timm.list_models())
     return timm

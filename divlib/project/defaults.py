@@ -1,36 +1,75 @@
 """The spec for someone's own data: their settings, and defaults that suit the data's size for the rest."""
 
+import warnings
+from pathlib import Path
 from typing import Any
 
 from divlib.datasets import BUILTIN, Dataset
+from divlib.datasets.decoding import read_header
+from divlib.datasets.files.contents import TODAY, list_contents
+from divlib.datasets.files.listing import Request
+from divlib.datasets.shapes import DEFAULT_MAX_SIDE, usual_size
 from divlib.models.backbones import fixed_size
 from divlib.spec import Spec
 from divlib.training.schedule import SMALL_SIDE, schedule_for
 from divlib.user_code import is_own
 
 BACKBONE = "resnet8"
+TRUNK = "timm/vit_small_patch14_dinov2.lvd142m"  # chosen, with its side, by benchmarks/photos.py
+TRUNK_SIDE = 140
+SHAPING = {"split", "width", "stride", "norm"}  # fields that only a network which is trained whole reads
+
+
+def with_network(source: str, settings: dict[str, Any], group: str | None) -> dict[str, Any]:
+    """The settings, with what must be known before the images are read: the backbone, and whether it is frozen.
+
+    Large images get a frozen trunk, unless the settings ask for something that one cannot be.
+    """
+    frozen = settings.get("frozen")
+    if frozen is None:
+        is_tree = settings.get("architecture", "tree") == "tree"
+        may_be = is_tree and settings.get("backbone", TRUNK).startswith("timm/") and SHAPING.isdisjoint(settings)
+        frozen = may_be and (settings.get("size") or _longer_side(source, group)) > SMALL_SIDE
+    network = {"frozen": frozen, "backbone": TRUNK if frozen else BACKBONE} | settings
+    if frozen and not network.get("size"):
+        backbone = network["backbone"]
+        network["size"] = TRUNK_SIDE if backbone == TRUNK else DEFAULT_MAX_SIDE
+    return network
+
+
+def _longer_side(source: str, group: str | None) -> int:
+    """Of the data's median image, up to one more than `SMALL_SIDE`. Of files, only the headers are read."""
+    path = Path(source).expanduser()
+    if source in BUILTIN or not (source and path.exists()):
+        return SMALL_SIDE
+    with warnings.catch_warnings(action="ignore"):  # loading the data gives them
+        contents = list_contents(path, Request(TODAY, max_side=SMALL_SIDE + 1, group=group))
+        if not contents.paths:
+            return max(contents.pixels().images.shape[2:])
+        return max(usual_size([read_header(file).size for file in contents.paths], SMALL_SIDE + 1))
 
 
 def loading_options(settings: dict[str, Any]) -> dict[str, Any]:
     """torchvision's and timm's networks take large images; ours are made for small ones."""
-    backbone = settings.get("backbone", BACKBONE)
+    backbone = settings["backbone"]
     chosen = {name: settings[name] for name in ("size", "subset") if name in settings}
     chosen["size"] = chosen.get("size") or fixed_size(backbone)
     return {"backbone": backbone} | chosen | ({} if "/" in backbone else {"max_side": SMALL_SIDE})
 
 
 def spec_for(source: str, data: Dataset, settings: dict[str, Any]) -> Spec:
-    """Nothing here depends on the machine, so the same command means the same run everywhere."""
-    fields: dict[str, Any] = {"dataset": source, "architecture": "tree", "members": 5, "backbone": BACKBONE} | settings
-    if is_own(fields["backbone"]) and not {"architecture", "split"} & settings.keys():
+    """From settings `with_network`. Nothing depends on the machine, so a command means the same run everywhere."""
+    fields: dict[str, Any] = {"dataset": source, "architecture": "tree", "members": 5} | settings
+    backbone = fields["backbone"]
+    if is_own(backbone) and not {"architecture", "split"} & settings.keys():
         fields["architecture"] = "deep"  # where to split the user's own network is not known
-    pretrained = fields["backbone"].startswith("timm/")
-    fdl = fields["architecture"] == "fdl"
-    schedule = schedule_for(len(data.train), min(data.shape[1:]), fields["backbone"], settings.get("batch_size"))
-    regularizer = "sd" if fields["members"] <= len(data.classes) else "sd_chi2"
-    defaults = {
-        "regularizer": "none" if fdl or fields["members"] == 1 or fields.get("split_batch") else regularizer,
-        "lr": (1e-3 if pretrained else 1e-2) * (10 if fdl else 1),
-        "flip": source in BUILTIN and BUILTIN[source].mirrored,  # a mirror image need not keep its label in other data
-    }
-    return Spec.of(**schedule | defaults | fields)
+    augmented = settings.get("crop") or settings.get("flip") or settings.get("augmentation", "none") != "none"
+    heads_only = fields["frozen"] and not augmented  # the trunk then never runs on a training image again
+    defaults = schedule_for(len(data.train), min(data.shape[1:]), backbone, settings.get("batch_size"), heads_only)
+    defaults["lr"] = (1e-3 if backbone.startswith("timm/") else 1e-2) * (10 if fields["architecture"] == "fdl" else 1)
+    defaults["flip"] = source in BUILTIN and BUILTIN[source].mirrored  # in other data, a mirror may change the label
+    if fields["frozen"]:
+        # All the noise together then costs the trunk about as much as the training images do.
+        noise_batch = max(defaults["batch_size"] // settings.get("epochs", defaults["epochs"]), 1)
+        defaults |= {"crop": 0, "flip": False, "noise_batch": noise_batch}
+    return Spec.of(**defaults | fields)

@@ -3,21 +3,21 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from divlib.datasets import DATASETS, Dataset, fingerprint, hold_out
+from divlib.datasets import DATASETS, Dataset, fingerprint
 from divlib.evaluation import calibrate
 from divlib.files import atomic
 from divlib.models import Ensemble, save
-from divlib.project.defaults import loading_options, spec_for
+from divlib.project.defaults import loading_options, spec_for, with_network
+from divlib.project.features import remember_features
 from divlib.project.run_file import Loading, Origin, Seen, read_run, write_run
-from divlib.spec import Spec, check_fields, import_user_code, load_images
+from divlib.spec import Spec, check_fields, import_user_code
 from divlib.training import Speed, fit
 from divlib.training.recipe import going_on
 from divlib.training.step import check_feasible
@@ -48,10 +48,11 @@ class Project:
             stored = {name: value for name, value in begun.spec.fields().items() if name != "dataset"}
             settings = going_on(said, stored, folder)
             loading = begun.loading.again(group)
-        data = _load(source, loading, **loading_options(settings))
+        settings = with_network(source, settings, loading.group)
+        data = loading.data(source, **loading_options(settings))
         spec = spec_for(source if source in DATASETS else str(Path(source).expanduser().resolve()), data, settings)
         if begun:
-            _say_what_is_kept(folder, spec, data, said)
+            _say_what_is_kept(folder, spec, data, said, loading.group)
         check_feasible(spec.recipe, spec.members, len(data.classes))
         return cls(folder, spec, _seen(data), loading._replace(reading=data.reading)), data
 
@@ -76,11 +77,6 @@ class Project:
         reading = self.loading.reading or {}
         return Origin(self.seen.train, recipe.seed, str(recipe.regularizer), reading, _placeless(self.spec).id)
 
-    def is_origin(self, origin: Origin | None) -> bool:
-        """Whether a model came from this run. Earlier releases noted less of that in it, or nothing."""
-        earlier = (msgspec.structs.replace(self.origin, run=None), None) if self.loading.legacy else ()
-        return origin in (self.origin, *earlier)
-
     def curve(self) -> pd.DataFrame:
         """Empty if the file has been removed."""
         try:
@@ -97,7 +93,7 @@ class Project:
             raise ValueError(f"there is no file or folder {source}: say where {self.folder}'s data is, with --data")
         channels, height, width = self.shape
         options = {"backbone": self.spec.backbone, "subset": self.spec.subset}
-        data = _load(source, self.loading, **options, size=(height, width), channels=channels)
+        data = self.loading.data(source, **options, size=(height, width), channels=channels)
         if _seen(data) != self.seen:
             raise ValueError(
                 f"{source} does not hold the images that {self.folder} was trained on, "
@@ -120,8 +116,16 @@ class Project:
             write_run(self.folder / RUN, self.spec, self.seen, self.loading)
             yield
 
+    def build(self, data: Dataset, speed: Speed, progress: Callable[[int, int], object] | None = None) -> Ensemble:
+        """The ensemble to `train`. `progress` follows a frozen trunk's one pass over the images."""
+        model = self.spec.build(len(data.classes), self.shape, self.folder / CHECKPOINT)
+        images = [split.images for split in (data.train, data.validation) if split]
+        remember_features(model.to(speed.device), images, progress)
+        return model
+
     def train(
         self,
+        model: Ensemble,
         data: Dataset,
         speed: Speed,
         progress: Callable[[int, int], object] | None = None,
@@ -129,7 +133,6 @@ class Project:
     ) -> Ensemble:
         """Train, from the checkpoint if there is one, and calibrate on the validation images."""
         checkpoint = self.folder / CHECKPOINT
-        model = self.spec.build(len(data.classes), self.shape, checkpoint)
         curve = fit(
             model,
             data.train,
@@ -184,11 +187,11 @@ def _placeless(spec: Spec) -> Spec:
     return spec.replace(dataset="anywhere", size=None)
 
 
-def _say_what_is_kept(folder: Path, spec: Spec, data: Dataset, said: dict[str, Any]) -> None:
+def _say_what_is_kept(folder: Path, spec: Spec, data: Dataset, said: dict[str, Any], group: str | None) -> None:
     """Name the folder's own settings that a new run would not have had."""
     with suppress(ValueError):  # what was said may make no run without them
         ours = spec.meaning()
-        new = spec_for(spec.dataset, data, said).meaning()
+        new = spec_for(spec.dataset, data, with_network(spec.dataset, said, group)).meaning()
         kept = [name for name in spec.fields() if ours.get(name) != new.get(name) and name not in said]
         if kept:
             values = ", ".join(f"{name}={spec.fields()[name]}" for name in kept)
@@ -197,17 +200,6 @@ def _say_what_is_kept(folder: Path, spec: Spec, data: Dataset, said: dict[str, A
 
 def _work_in(folder: Path) -> list[str]:
     return [name for name in (MODEL, CHECKPOINT, CURVE) if (folder / name).exists()]
-
-
-def _load(source: str, loading: Loading, **options: Any) -> Dataset:
-    data = load_images(source, **loading._asdict(), **options)
-    if len(data.test) < 2:
-        raise ValueError(f"{source} has too few images: it leaves {len(data.test)} to test on")
-    if data.validation is not None:
-        return data
-    share = 0.1 if len(data.train) >= 1000 else 0.2
-    train, validation = hold_out(data.train, share, data.reading, legacy=loading.legacy)
-    return replace(data, train=train, validation=validation)
 
 
 def _seen(data: Dataset) -> Seen:

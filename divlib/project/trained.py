@@ -1,6 +1,5 @@
 """A finished model, from a run's folder or from one file, with all that using it on new images needs."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -60,9 +59,8 @@ class Trained:
         trained_on = project.spec.backbone
         if not user_code.is_own(trained_on):
             backbone = None  # it is meant for another of the runs that are being compared
-        elif project.loading.legacy and backbone and user_code.as_stored(backbone, trained_on) != trained_on:
-            # `load` knows a later model's network by its outputs
-            warnings.warn(f"{project.folder} was trained on {trained_on}, not on {backbone}", stacklevel=2)
+        elif backbone:
+            project.loading.warn_if_edited(project.folder, backbone, trained_on)
         model = _load(project.folder / MODEL, backbone)
         _check_belongs(model, project)
         return cls(project.folder, model, project.shape, project.seen.classes, project.loading.reading, project)
@@ -139,7 +137,7 @@ def _check_belongs(model: Ensemble, project: Project) -> None:
         "image size": model.shape in (None, project.shape),
         "ensemble": (type(model), model.members) == (ENSEMBLES[spec.architecture].cls, spec.members),
         "backbone": not blueprint or (blueprint.name, blueprint.classes) == (spec.backbone, len(project.seen.classes)),
-        "training": project.is_origin(Origin.of(model, path)),
+        "training": Origin.of(model, path) in project.loading.notes_for(project.origin),
     }
     if differing := [name for name, same in agrees.items() if not same]:
         raise ValueError(f"{path} is not the model that {RUN} beside it describes: they differ in {differing[0]}")

@@ -59,8 +59,8 @@ def test_the_temperature_comes_from_the_validation_split(cli, digits):
 
 
 def test_reports_are_self_contained_and_names_stay_text(cli, images):
-    cli("train", images, "--out", "<u>sd", *QUICK)
-    cli("train", images, "--out", "plain", "--regularizer", "none", *QUICK)
+    cli("train", images, "--out", "<u>sd", "--regularizer", "sd", *QUICK)
+    cli("train", images, "--out", "plain", *QUICK)
     printed = cli("evaluate", "<u>sd", "plain", "--ood", "photos")
     test = divlib.load_dataset(images).test
     accuracy = divlib.metrics.accuracy(divlib.load("plain").predict_proba(test.images), test.labels)
@@ -130,10 +130,9 @@ def test_an_unreadable_image_is_named_and_the_rest_are_written(cli, images, caps
     assert "broken.jpg" in capsys.readouterr().err and len(Path("out.csv").read_bytes().splitlines()) == 121
 
 
-@pytest.mark.parametrize(("members", "regularizer"), [(1, "none"), (3, "sd"), (4, "sd_chi2")])
-def test_the_default_regularizer_suits_the_number_of_classes(members, regularizer, images, tmp_path):
-    project, _ = Project.plan(str(tmp_path / images), tmp_path / "run", {"members": members})
-    assert project.spec.recipe.regularizer == regularizer
+def test_small_images_get_the_small_network_and_no_regularizer(images, tmp_path):
+    spec = Project.plan(str(tmp_path / images), tmp_path / "run", {})[0].spec
+    assert (spec.backbone, spec.frozen, spec.recipe.regularizer) == ("resnet8", False, "none")
 
 
 @pytest.mark.parametrize(

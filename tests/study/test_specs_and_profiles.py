@@ -38,6 +38,7 @@ def test_one_meaning_has_one_id(first, second):
 OTHER = {"dataset": "svhn", "architecture": "batch", "backbone": "resnet8", "regularizer": "nc", "noise_until": "relu"}
 IN_USE = {
     "size": {"dataset": "./mine"},
+    "frozen": {"backbone": "timm/resnet18.a1_in1k"},
     "split_batch": {"architecture": "batch", "regularizer": "none"},
     "lambda_own": {"regularizer": "mine:spread@0"},
     **{name: {"regularizer": "noise_only"} for name in ("noise_until", "noise_gradient")},
