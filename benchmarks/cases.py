@@ -1,93 +1,114 @@
-"""The measurements. Each runs in a new process, since allocator settings and peak memory belong to the process."""
+"""The jobs for five ResNet-20s, timed for each member-image; and the cost of evaluation."""
 
-import getpass
 import os
 import sys
 import tempfile
 import time
-import timeit
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from torch import Tensor
 
 import divlib
-from benchmarks import peer
+from benchmarks import peer, runtimes
+from benchmarks.plain import BATCH, ResNet
+from benchmarks.timing import Timer, now, timer
 from divlib.datasets import Split
+from divlib.models import Ensemble
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
-from divlib.training.speed import tune_process
 
 MEMBERS = 5
-BATCH = 128
 
 
-def prepare(threads: int, tuned: bool) -> None:
-    torch.set_num_threads(threads)
-    # Code that was compiled for another instruction set on this machine can crash when it is taken from the cache.
-    cache = Path(
-        tempfile.gettempdir(), f"divlib-inductor-{getpass.getuser()}-{torch.backends.cpu.get_cpu_capability()}"
-    )
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache)
-    if tuned:
-        tune_process()
+def fit_seconds(model: Ensemble, data: Any, recipe: divlib.Recipe, speed: divlib.Speed, warm_up: int) -> float:
+    """The seconds of each of `fit`'s steps after `warm_up`. The last one also closes the epoch."""
+    stamps = {}
+
+    def stamp(done: int, total: int) -> None:
+        if done in (warm_up, total):
+            stamps[done] = now()
+
+    divlib.fit(model, data, recipe, speed=speed, progress=stamp)
+    return (stamps[max(stamps)] - stamps[warm_up]) / (max(stamps) - warm_up)
 
 
 def _steps(device: str, fast: bool) -> tuple[Split, int, int]:
     """The images, the steps that warm up, and the steps that are timed."""
-    warm_up, timed = (4, 4) if device == "cpu" else (10, 200 if fast else 40)
+    warm_up, timed = (1, 2) if device == "cpu" else (10, 200 if fast else 40)
     return divlib.load_dataset("cifar10").train[: (warm_up + timed) * BATCH], warm_up, timed
 
 
-def train_peer(kind: str, device: str) -> float:
-    data, warm_up, timed = _steps(device, fast=False)
-    return MEMBERS * BATCH * timed / peer.training_seconds(kind, data, MEMBERS, BATCH, warm_up, device)
+def _ours() -> Ensemble:
+    return divlib.DeepEnsemble(divlib.backbone("resnet20", 10), MEMBERS)
 
 
-def train(device: str, kernels: bool = True, **options: Any) -> float:
-    """Member-images a second for five ResNet-20s, augmentation included."""
-    data, warm_up, timed = _steps(device, fast=True)
-    if not kernels:
-        os.environ["DIVLIB_KERNELS"] = "0"
-    stamps = []
-
-    def stamp(done: int, total: int) -> None:
-        if done in (warm_up, total):
-            stamps.append(peer.now())
-
-    model = divlib.DeepEnsemble(divlib.backbone("resnet20", 10), MEMBERS)
+def train(device: str, kernels: bool = True, **options: Any) -> Timer:
+    data, warm_up, _ = _steps(device, fast=True)
     recipe = divlib.Recipe(epochs=1, flip=True)
-    divlib.fit(model, data, recipe, speed=divlib.Speed(device=device, **options), progress=stamp)
-    return MEMBERS * BATCH * timed / (stamps[1] - stamps[0])
+
+    @patch.dict(os.environ, {} if kernels else {"DIVLIB_KERNELS": "0"})
+    def seconds() -> float:
+        return fit_seconds(_ours(), data, recipe, divlib.Speed(device=device, **options), warm_up) / (MEMBERS * BATCH)
+
+    return seconds
 
 
-def arithmetic_limit() -> float:
-    """Member-images a second if a step held nothing but its multiplications, at the speed of a large matrix product."""
-    with FlopCounterMode(display=False) as counter:
-        peer.ResNet20()(torch.zeros(2, 3, 32, 32)).sum().backward()
-    matrix = torch.ones(2048, 2048)
-    repeats = 10
-    seconds = timeit.timeit(lambda: matrix @ matrix, setup=lambda: matrix @ matrix, number=repeats) / repeats
-    return 2 * len(matrix) ** 3 / seconds / (counter.get_total_flops() / 2)
+def train_loop(device: str, compiled: bool, bf16: bool) -> Timer:
+    return _train_peer(device, peer.Loop(MEMBERS, device, compiled, bf16).fit)
+
+
+def train_torch_ensemble(device: str) -> Timer:
+    return _train_peer(device, partial(peer.fit_torch_ensemble, MEMBERS, device))
+
+
+def _train_peer(device: str, fit: Callable[[peer.TimedLoader], object]) -> Timer:
+    data, warm_up, timed = _steps(device, fast=False)
+
+    def seconds() -> float:
+        loader = peer.timed_loader(data, BATCH, warm_up, device)
+        fit(loader)
+        return sum(loader.passes[-MEMBERS:]) / (MEMBERS * BATCH * timed)
+
+    return seconds
+
+
+def predict(device: str, count: int) -> Timer:
+    return _predict(_ours().to(device).eval().predict_proba, count)
+
+
+def predict_loop(device: str, count: int, compiled: bool, bf16: bool) -> Timer:
+    return _predict(partial(_in_batches, peer.Loop(MEMBERS, device, compiled, bf16).eval(), device), count)
+
+
+def predict_torch_ensemble(device: str, count: int) -> Timer:
+    ensemble = peer.torch_ensemble(MEMBERS, cuda=False)
+    ensemble.estimators_.extend(ResNet() for _ in range(MEMBERS))
+    return _predict(partial(_in_batches, ensemble.to(device).eval(), device), count)
+
+
+def predict_runtime(runtime: str, count: int, bf16: bool = False) -> Timer:
+    """The runtime must agree with PyTorch, or its time would say nothing."""
+    images = divlib.load_dataset("cifar10").test.images[:count]
+    model = peer.Loop(MEMBERS, "cpu", compiled=False).eval()
+    run = runtimes.predictor(runtime, model, images, bf16)
+    found = torch.from_numpy(run(images[:BATCH])[:4])
+    torch.testing.assert_close(found, _in_batches(model, "cpu", images[:4]), atol=1e-2 if bf16 else 1e-4, rtol=0)
+    return _predict(run, count)
 
 
 @torch.no_grad()
-def predict(contender: str, device: str) -> float:
-    """Member-images a second for the same ensemble."""
-    images = divlib.load_dataset("cifar10").test.images[: 8 * BATCH if device == "cpu" else None]
-    if contender == "divlib":
-        run: Any = divlib.DeepEnsemble(divlib.backbone("resnet20", 10), MEMBERS).to(device).predict_proba
-    else:
-        ensemble = peer.predictor(contender, MEMBERS, device)
+def _in_batches(model: torch.nn.Module, device: str, images: Tensor) -> Tensor:
+    return torch.cat([model(batch.to(device) / 255) for batch in images.split(BATCH)]).cpu()
 
-        def run(images: torch.Tensor) -> torch.Tensor:
-            return torch.cat([ensemble(batch.to(device) / 255) for batch in images.split(BATCH)]).cpu()
 
-    run(images[:BATCH] if device == "cpu" else images)
-    start = peer.now()
-    run(images)
-    return MEMBERS * len(images) / (peer.now() - start)
+def _predict(run: Callable[[Tensor], object], count: int) -> Timer:
+    images = divlib.load_dataset("cifar10").test.images[:count]
+    run(images if torch.cuda.is_initialized() else images[:BATCH])
+    return timer(partial(run, images), repeats=20 if count == 1 else 1, units=MEMBERS * count)
 
 
 def corrupt() -> float:
@@ -109,7 +130,7 @@ def evaluate(device: str, members: int, count: int, shift: bool) -> tuple[float,
     test = Split(data.images[index], data.labels[index])
     model = Selection("cpu").spec(Row(members=members)).build(10, (3, 32, 32)).to(device)
     with tempfile.TemporaryDirectory() as os.environ["DIVLIB_DATA"]:
-        start = peer.now()
+        start = now()
         divlib.evaluate(model, test, shift=shift)
-        seconds = peer.now() - start
+        seconds = now() - start
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -55,7 +55,8 @@ def main(
 
     if bench and not (stamps / "bench").exists() and steps.left() > 0:
         (stamps / "bench").touch()
-        steps.run([("benchmarks", "--device", device, "--rounds", "1", "--no-scaling")], min(steps.left() / 2, 240))
+        benchmark = "benchmarks", "--device", device, "--rounds", "1", "training", "prediction"
+        steps.run([benchmark], min(steps.left() / 2, 240))
 
     if not jobs and not (stamps / "jobs").exists() and steps.left() > 0:
         (stamps / "jobs").write_text(str(quickest_jobs(steps, device)))
