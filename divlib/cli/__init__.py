@@ -1,5 +1,6 @@
 """The `divlib` command."""
 
+import gc
 import os
 import sys
 import warnings
@@ -25,9 +26,12 @@ def _tuned(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**options: Any) -> None:
+        gc.disable()  # looking for garbage among what is imported, now and at exit, takes a fifth of the start-up
         from divlib.training.memory import out_of_memory
         from divlib.training.speed import tune_process
 
+        gc.freeze()
+        gc.enable()
         tune_process()
         try:
             command(**options)

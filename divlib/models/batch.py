@@ -11,7 +11,7 @@ from divlib.models.folding import fold, is_plain, with_weights
 from divlib.models.inference import Folded, as_logits
 from divlib.models.internals import hooked, move_forward_hooks
 from divlib.models.kernels.convolution import conv2d, conv2d_in_parts
-from divlib.models.kernels.prediction import predicting
+from divlib.models.kernels.tensors import predicting
 from divlib.models.layers import Conv2d
 from divlib.models.members import Backbone, Options, check_members, draw_members, last_layer
 from divlib.randomness import stream

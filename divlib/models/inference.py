@@ -33,7 +33,8 @@ class Inference:
         # to the system after every few layers, and faulting it in again adds up to a third to the time.
         torch.empty(LARGEST_LEARNED, dtype=torch.uint8)
         pixels = PIXELS_AT_ONCE_ON_A_GPU if device.type == "cuda" else PIXELS_AT_ONCE
-        for batch in images.split(max(pixels // math.prod(images.shape[2:]), 4)):
+        fewest = 4 if self.ours else 8  # PyTorch's kernels rearrange the weights for every batch
+        for batch in images.split(max(pixels // math.prod(images.shape[2:]), fewest)):
             yield self._logits(batch.to(device).float() / white)
 
     @torch.no_grad()

@@ -6,8 +6,8 @@ from divlib.models.internals import hooked, output_is_hooked
 from divlib.models.kernels.block import residual
 from divlib.models.kernels.convolution import conv2d
 from divlib.models.kernels.normalisation import batch_norm
-from divlib.models.kernels.prediction import predict, predict_block, predicting
-from divlib.models.kernels.tensors import add_and_activate, suits_kernels
+from divlib.models.kernels.prediction import predict, predict_block
+from divlib.models.kernels.tensors import add_and_activate, predicting, suits_kernels
 
 
 class Conv2d(nn.Conv2d):
@@ -51,7 +51,7 @@ class GlobalPool(nn.Module):
 
 def norm_and_relu(norm: nn.Module, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
     """relu(norm(x) + shortcut), in one pass where the kernels apply."""
-    if suits_kernels(x) and type(norm) is BatchNorm2d and not output_is_hooked(norm):
+    if type(norm) is BatchNorm2d and norm.training and suits_kernels(x) and not output_is_hooked(norm):
         return norm(x, shortcut=shortcut, relu=True)
     return add_and_activate(norm(x), shortcut, relu=True)
 

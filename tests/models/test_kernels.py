@@ -257,7 +257,7 @@ CHANGES = {
 @needs_kernels
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_prepared_filters_are_never_stale(change):
-    model, images = TreeNet(network(), 2).eval(), normal(2, 1, 16, 16).sigmoid()
+    model, images = TreeNet(network(), 2).eval(), normal(4, 1, 16, 16).sigmoid()
     before = model.predict_proba(images)
     block = model.branches[1].stage3[0]
     change(block.conv2, block.bn2)
@@ -272,11 +272,11 @@ def test_filters_are_prepared_once_for_any_images_and_leave_the_model_as_it_was(
     model = kind(divlib.backbone(backbone, 10, width=8), 2)
     model(normal(3, 3, 13, 18).sigmoid())  # gives the batch norms something to fold
     exact, size = copy.deepcopy(model).double().eval(), len(pickle.dumps(model))
-    for images in (normal(1, 3, 4, 4).sigmoid(), normal(2, 3, 13, 18).sigmoid()):
+    for images in (normal(1, 3, 4, 4).sigmoid(), normal(40, 3, 4, 4).sigmoid(), normal(3, 3, 13, 18).sigmoid()):
         assert error(model.predict_proba(images), exact(images.double()).softmax(-1).mean(0)) < 1e-5
     with monkeypatch.context() as patch:
         patch.delattr(convolution.Convolution, "filters")
-        model.predict_proba(images[:1]).mul_(2)  # an inference tensor would refuse
+        model.predict_proba(images[:2]).mul_(2)  # an inference tensor would refuse
     assert len(pickle.dumps(model)) == size
     model(images).sum().backward()
     layer = weakref.ref(next(x for x in reversed(list(model.modules())) if isinstance(x, nn.Conv2d)))

@@ -16,11 +16,13 @@ from divlib.models.kernels.tensors import (
     channels_last,
     needs_plain_gradients,
     plain_gradients,
+    predicting,
     suits_kernels,
 )
 
 WIDEST = 128  # beyond this, the filters outgrow the cache and PyTorch's kernel is often the faster
 SMALLEST = 3  # side of an image for which Winograd's tiles pay
+FEWEST_PIXELS = 32
 
 
 def conv2d(
@@ -37,7 +39,8 @@ def conv2d(
 ) -> Tensor:
     """Stands in for `torch.conv2d`, and leaves to it whatever the kernel cannot do."""
     geometry = stride, padding, dilation, groups
-    kernels = suits_kernels(input, weight, bias, shortcut) and kernels_for(input, weight, bias, *geometry)
+    wanted = not (predicting() and has_few_pixels(input)) and suits_kernels(input, weight, bias, shortcut)
+    kernels = wanted and kernels_for(input, weight, bias, *geometry)
     if not kernels:
         return add_and_activate(torch.conv2d(input, weight, bias, *geometry), shortcut, relu)
     layer = Convolution(kernels, input, weight, stride)
@@ -57,6 +60,11 @@ def kernels_for(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) 
     """The kernels, if they can do a convolution of these shapes, with this stride, padding, dilation and groups."""
     supported = fits(weight, x.shape[1], *geometry) and (bias is None or bias.shape == weight.shape[:1])
     return compiler.library_for(*weight.shape[:2]) if supported else None
+
+
+def has_few_pixels(x: Tensor) -> bool:
+    """In the whole batch. Reading Winograd's larger filters from memory then takes longer than PyTorch's kernel."""
+    return type(x) is Tensor and x.ndim == 4 and x.numel() < FEWEST_PIXELS * x.shape[1]
 
 
 def fits(weight: Tensor, inputs: int, stride: Any, padding: Any, dilation: Any, groups: int) -> bool:

@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from divlib.models.kernels import compiler
 from divlib.models.kernels.block import shortcut
-from divlib.models.kernels.convolution import SMALLEST, WIDEST, Convolution, kernels_for
+from divlib.models.kernels.convolution import SMALLEST, WIDEST, Convolution, has_few_pixels, kernels_for
 from divlib.models.kernels.tensors import channels_last, suits_kernels
 
 
@@ -29,11 +28,6 @@ class _Prepared(NamedTuple):
 _PREPARED: WeakKeyDictionary[nn.Module, _Prepared] = WeakKeyDictionary()  # so that no copy or file of a layer has it
 
 
-def predicting() -> bool:
-    """Only inference mode counts. Training also runs without gradients at times, and then changes every weight."""
-    return not torch.compiler.is_compiling() and torch.is_inference_mode_enabled()
-
-
 def predict_block(x: Tensor, added: int, layers: Sequence[Any]) -> Tensor | None:
     """The output of a block whose `layers` are conv1, bn1, conv2 and bn2; None if they must run one by one."""
     conv1, bn1, conv2, bn2 = layers
@@ -43,6 +37,8 @@ def predict_block(x: Tensor, added: int, layers: Sequence[Any]) -> Tensor | None
 
 def predict(conv: nn.Conv2d, norm: Any, x: Tensor, shortcut: Tensor | None, relu: bool) -> Tensor | None:
     """norm(conv(x)) + shortcut and its ReLU, with or without a norm and a shortcut; None unless the kernel can."""
+    if has_few_pixels(x):
+        return None
     weight = conv.weight
     tensors = [weight, conv.bias]
     if norm is not None:

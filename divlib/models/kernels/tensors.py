@@ -19,6 +19,11 @@ def suits_kernels(images: Tensor, *others: Tensor | None) -> bool:
     )
 
 
+def predicting() -> bool:
+    """Only inference mode counts. Training also runs without gradients at times, and then changes every weight."""
+    return not torch.compiler.is_compiling() and torch.is_inference_mode_enabled()
+
+
 def needs_plain_gradients(dy: Tensor) -> bool:
     """In a backward pass: whether a second derivative will be taken, or something intercepts this one."""
     return torch.is_grad_enabled() or intercepted([dy])
