@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from functools import cache
 
+import scipy  # it imports a part when that is first used, which spares a command half a second
 import torch
-from scipy.optimize import brentq
 from torch import Tensor
 
 from divlib.metrics.inputs import Values, as_labels, as_probs, safe_log
@@ -95,7 +95,7 @@ def temperature_at_root(mean_slope: Callable[[float], float]) -> float:
     if abs(at_one) < 1e-12:
         return 1.0
     edge = -math.copysign(math.log(TEMPERATURE_LIMIT), at_one)
-    root = edge if slope(edge) * at_one >= 0 else brentq(slope, 0, edge, xtol=1e-9)
+    root = edge if slope(edge) * at_one >= 0 else scipy.optimize.brentq(slope, 0, edge, xtol=1e-9)
     return math.exp(-root)
 
 

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import bdtr
 from torch import Tensor
 
 DOUBT = 0.05  # the share of validation sets on which an abstention threshold may break its promise
@@ -50,6 +50,6 @@ def abstention_threshold(confidence: Tensor, correct: Tensor, max_error: float) 
     ranked = torch.cat([confidence.sort(descending=True).values, confidence.new_zeros(1)])
     for threshold in ranked[np.linspace(len(confidence), fewest, CANDIDATES).round().astype(int)].tolist():
         answers = correct[confidence > threshold]
-        if bdtr(int((answers == 0).sum()), len(answers), max_error) <= DOUBT / CANDIDATES:
+        if scipy.special.bdtr(int((answers == 0).sum()), len(answers), max_error) <= DOUBT / CANDIDATES:
             return threshold
     return math.inf

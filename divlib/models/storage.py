@@ -152,7 +152,10 @@ def _build(header: Header, tensors: dict[str, Tensor], network: Any) -> Ensemble
     if network is None and isinstance(described, list):
         network = [_build_within(blueprint, tensors) for blueprint in described]
     elif network is None and isinstance(described, Blueprint):
-        network = _build_within(described, tensors)
+        # As if it were pretrained, so that no time goes into drawing members whose weights are then replaced.
+        ensemble = kind(_build_within(described, tensors), **header.arguments, pretrained=True)
+        ensemble.pretrained = False
+        return ensemble
     if isinstance(network, Sequence):
         return DeepEnsemble.from_members(network, mean=header.arguments["mean"], std=header.arguments["std"])
     return kind(network, **header.arguments)

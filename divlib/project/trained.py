@@ -13,7 +13,7 @@ from divlib import user_code
 from divlib.datasets import Reading, find_images, read_image
 from divlib.datasets.decoding import decode
 from divlib.datasets.errors import errors_naming
-from divlib.datasets.images import survey
+from divlib.datasets.images import fit_picture, read_picture, survey
 from divlib.datasets.ranges import check_reading, settle, warn_of_black
 from divlib.datasets.shapes import Shape, check_shape
 from divlib.evaluation.calibration import Evidence, gather_evidence, is_calibrated
@@ -102,7 +102,9 @@ class Trained:
             return reading
 
         def read(path: Path) -> Tensor:
-            return read_image(path, self.shape, settled() if survey(path, decode).peaks else None)
+            decoded = decode(path)
+            is_deep = decoded.values.dtype != "uint8" and survey(path, decode).peaks
+            return fit_picture(read_picture(path, settled() if is_deep else None, lambda _: decoded), self.shape)
 
         return self.read if self.reading else read
 

@@ -3,8 +3,8 @@
 from functools import lru_cache
 
 import numpy as np
+import scipy
 from numpy.random import Generator
-from scipy.special import pdtr
 
 from divlib.datasets.corruptions.pixels import Array, to_bytes
 
@@ -26,7 +26,7 @@ def shot_noise(x: Array, rng: Generator, photons: int) -> Array:
 def _poisson_table(photons: int) -> Array:
     """For each grey level in turn, `OUTCOMES` equally likely counts. A count of `photons` is already white."""
     rates = np.linspace(0, photons, 256)[:, None]
-    at_most = np.rint(OUTCOMES * pdtr(np.arange(photons), rates)).astype(int)
+    at_most = np.rint(OUTCOMES * scipy.special.pdtr(np.arange(photons), rates)).astype(int)
     repeats = np.diff(at_most, prepend=0, append=OUTCOMES)
     return np.tile(np.arange(photons + 1, dtype=np.uint16), 256).repeat(repeats.ravel())
 
