@@ -72,7 +72,8 @@ def _pairs(text: str) -> dict[str, Any]:
         with suppress(ValueError, SyntaxError):
             if isinstance(parsed := parse(text), dict):
                 return parsed
-    pairs = [re.split("[=:]", item, maxsplit=1) for item in _items(text.strip().strip("{}"))]
+    items = re.split(r",(?![^\[]*\])", text.strip().strip("{}"))  # a comma within brackets belongs to a list
+    pairs = [re.split("[=:]", item, maxsplit=1) for item in items if item.strip()]
     return {key.strip(" '\""): value.strip(" '\"") for key, value in pairs}
 
 

@@ -180,6 +180,9 @@ def _sources(found: Any, seen: set[str]) -> Iterator[str]:
         text = inspect.getsource(found)
     except (OSError, TypeError):  # typed at a prompt, and so known to this process alone
         text = repr(found)
+        if inspect.isclass(found):  # a notebook keeps the source of its methods only
+            for method in filter(inspect.isfunction, vars(found).values()):
+                yield from _sources(method, seen)
     yield text
     namespace = getattr(inspect.getmodule(found), "__dict__", {})
     for word in dict.fromkeys(re.findall(r"\w+", text)):

@@ -1,7 +1,7 @@
 """The numbers in one line of a results table."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import pandas as pd
@@ -74,7 +74,7 @@ def paired(row: Row, source: Results, columns: list[Column]) -> Line:
     """The row minus independent training, seed by seed."""
     cells = []
     for metric, severity in columns:
-        effect = Effect.of(source.runs, [row], [replace(row, method="none")], metric, severity or 0)
+        effect = Effect.of(source.runs, [row], [row.baseline()], metric, severity or 0)
         timed = Measure.parse(metric).quantity.timed
         cell = Cell("paired", effect.mean, math.nan, len(effect.pairs), *effect.interval)
         cells.append(cell if effect.pairs and not timed else Cell("finished"))

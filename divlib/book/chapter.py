@@ -93,8 +93,25 @@ class Chapter:
             name for name in ("dataset", "architecture", "members") if len(self.selection.axes.get(name, [])) > 1
         ]
         apart = [name for name in listed_axes if len({getattr(row, name) for row in declared.rows}) == 1]
+        apart += ["swept"] if self.selection.swept else []
         shown = (self._at_scale(rows) if brief else []) or self.sources
         return records_frame(rows, largest_first(shown), apart, declared.table)
+
+    def sweep(self, experiment: str, field: str) -> DataFrame:
+        """The chosen profile's part of `records`, along a field that `overrides` gives a list for.
+
+        The field's column has the sweep's value in every row, also where a method ignores it. `setting` names all
+        else that a line through those values must hold fixed.
+        """
+        if field not in self.selection.swept:
+            raise ValueError(f"overrides gives no list of values for {field}")
+        runs = records_frame(self.rows(experiment), [self.main], [], None)
+        settings = []
+        for row, data in zip(runs.row, runs.data, strict=True):
+            others = field_label("swept", [(name, value) for name, value in row.swept if name != field])
+            ensemble = f"{field_label('architecture', row.architecture)} of {row.members}"
+            settings.append(", ".join(filter(None, [data, ensemble, others])))
+        return runs.assign(**{field: [dict(row.swept)[field] for row in runs.row]}, setting=settings)
 
     def live(self, methods: Sequence[str], architectures: Sequence[str] = ("tree",), members: int = 3) -> list[LiveRun]:
         """The runs of a live experiment on the digits. The notebook's parameters replace these defaults."""
@@ -107,11 +124,9 @@ class Chapter:
         asked = f"Changed: {listed(changes)}." if changes else "All parameters are at their defaults."
         rows = [row for row in self.rows(experiment) if row.method not in (over, "single")]
         for source in largest_first(self.sources):
-            effects = {
-                row: Effect.of(source.runs, [row], [replace(row, method=over)], metric, severity) for row in rows
-            }
+            effects = {row: Effect.of(source.runs, [row], [row.baseline(over)], metric, severity) for row in rows}
             if ran := [row for row in rows if effects[row].pairs]:
-                setting = [row for row in ran if replace(row, method=over) == replace(ran[0], method=over)]
+                setting = [row for row in ran if row.baseline(over) == ran[0].baseline(over)]
                 found = [
                     f"{method_label(row.method)} {verdicts.described(effects[row], verdicts.digits(row))} "
                     f"({verdicts.seeds(effects[row])})"
@@ -119,6 +134,7 @@ class Chapter:
                 ]
                 measure = Measure.parse(metric).label + (f" at severity {severity}" if severity else "")
                 ensemble = f"{field_label('architecture', ran[0].architecture)} of {ran[0].members}"
+                ensemble += f"; {field_label('swept', ran[0].swept)}" if ran[0].swept else ""
                 scale = f"{scale_label(source, ran[0])}; {field_label('dataset', ran[0].dataset)}; {ensemble}"
                 change = f"Change in {measure}, from {method_label(over)}"
                 return note(f"{asked} Largest runs: {scale}. {change}: {'; '.join(found)}.")

@@ -17,7 +17,8 @@ from divlib.study.records.results import Results, largest_first
 def commands(sources: Sequence[Results], rows: set[Row]) -> Output:
     """For each profile that has runs of these rows: its command, and what its recorded runs cost."""
     selection = sources[0].selection
-    settings = {name: ",".join(map(str, values)) for name, values in selection.axes.items()} | selection.overrides
+    lists = selection.axes | selection.swept
+    settings = {name: ",".join(map(str, values)) for name, values in lists.items()} | selection.overrides
     options = "".join(f" --set {shlex.quote(f'{name}={value}')}" for name, value in settings.items())
     lines = []
     for source in largest_first(source for source in sources if source.label in PROFILES):

@@ -45,7 +45,7 @@ def explorer(rows: list[Row], sources: Sequence[Results], note: str) -> Output:
 
 
 def _setting(row: Row, rows: list[Row]) -> str:
-    extra = [key for key in ("dataset", "members") if len({getattr(other, key) for other in rows}) > 1]
+    extra = [key for key in ("dataset", "members", "swept") if len({getattr(other, key) for other in rows}) > 1]
     return ", ".join(field_label(key, getattr(row, key)) for key in ("architecture", *extra))
 
 

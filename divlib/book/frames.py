@@ -1,7 +1,8 @@
 """Records and published values as the DataFrames that the chapters draw."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
@@ -10,6 +11,7 @@ from divlib.book.style import colour, dataset_label, field_label, method_label, 
 from divlib.study.papers.published import published
 from divlib.study.papers.rows import Row
 from divlib.study.records import schema
+from divlib.study.records.effects import by_seed
 from divlib.study.records.results import Results
 from divlib.study.records.tidy import COLUMNS, MEASURES, lines_of
 
@@ -41,14 +43,19 @@ def paired(runs: pd.DataFrame, over: str = "none") -> pd.DataFrame:
 
     `points` is the difference in accuracy, in percentage points.
     """
-    keys = ["scale", "setting", "seed", "severity"]
-    baseline: dict[str, Any] = {"method": over, "members": 1} if over == "single" else {"method": over}
-    runs = runs.assign(setting=[replace(row, **baseline) for row in runs.row]).astype({"setting": object})
-    base = runs.method == over
-    both = runs[~base].merge(runs.loc[base, [*keys, *MEASURES]], on=keys, suffixes=("", "_base"))
-    differences = pd.DataFrame({name: both[name] - both[f"{name}_base"] for name in MEASURES})
+    places: dict[tuple[str, Row, int], dict[int, int]] = defaultdict(dict)
+    for place, (scale, row, severity, seed) in enumerate(runs[["scale", "row", "severity", "seed"]].to_numpy()):
+        places[scale, row, severity][seed] = place
+    pairs = sorted(
+        pair
+        for (scale, row, severity), seeds in places.items()
+        if row.method != over
+        for pair in by_seed(seeds, places.get((scale, row.baseline(over), severity), {})).values()
+    )
+    first, second = (runs.iloc[[pair[side] for pair in pairs]].reset_index(drop=True) for side in (0, 1))
+    differences = first[list(MEASURES)] - second[list(MEASURES)]
     points = (100 * differences.accuracy).rename("points")
-    return pd.concat([both[runs.columns.drop(list(MEASURES))], differences, points], axis=1).copy()
+    return pd.concat([first.drop(columns=list(MEASURES)), differences, points], axis=1).copy()
 
 
 def stacked(runs: pd.DataFrame, table: str) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from divlib.display import counted
 from divlib.models import Ensemble
 from divlib.randomness import stream
 from divlib.spec import Spec, load_images
+from divlib.study.images import data_alone, without_test_images
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.training import Recipe, Speed, fit
@@ -55,13 +56,18 @@ class LiveRun:
     def train(self, model: Ensemble | None = None, **options: Any) -> Ensemble:
         """Train `model`, or else the run's own ensemble, with divlib on the CPU. The options are those of `fit`."""
         model = self.build() if model is None else model
-        noise = self.spec.noise_pool(self.data.shape)
+        noise = self.spec.noise_pool(self.data)
         fit(model, self.data.train, self.recipe, noise=noise, speed=Speed(device="cpu"), **options)
         return model
 
 
 def live_runs(selection: Selection, defaults: Sequence[Row]) -> list[LiveRun]:
-    """The `defaults`, changed as the selection asks, at the size of the digits. What cannot be run is left out."""
+    """The `defaults`, changed as the selection asks, at the size of the digits. What cannot be run is left out.
+
+    Of a sweep, only the first value runs.
+    """
+    first = {name: values[0] for name, values in selection.swept.items()}
+    selection = replace(selection, overrides=selection.overrides | first, swept={})
     rows = selection.narrowed(defaults)
     if not rows:  # its architectures or regularizers are the other paper's
         axes = {name: values for name, values in selection.axes.items() if name in ("dataset", "members")}
@@ -79,7 +85,7 @@ def live_runs(selection: Selection, defaults: Sequence[Row]) -> list[LiveRun]:
         except ValueError as error:
             refusals.append(f"{label}: {error}")
             continue
-        runs += [LiveRun(label, colour(row.method), x, _few_images(x.dataset, x.backbone, x.size)) for x in specs]
+        runs += [LiveRun(label, colour(row.method), x, _few_images(data_alone(x))) for x in specs]
     if not runs:
         raise ValueError(f"these parameters leave nothing to train: {'; '.join(refusals)}")
     for refusal in refusals:
@@ -94,14 +100,16 @@ def described(runs: Sequence[LiveRun]) -> str:
     members = counted(either(spec.members for spec in specs), "member")
     epochs = counted(either(spec.recipe.epochs for spec in specs), "epoch")
     seeds = counted(len({spec.recipe.seed for spec in specs}), "seed")
-    images = f"{len(runs[0].data.train):,} images"
+    images = f"{len(runs[0].data.train):,} images" + ", scored on held-out ones" * specs[0].held_out
     return f"Trained live, to illustrate and not as evidence: {data}, {images}; {members}; {epochs}; {seeds}."
 
 
 @cache
-def _few_images(name: str, backbone: str, size: int | None) -> Dataset:
+def _few_images(spec: Spec) -> Dataset:
     """No more images than the digits have."""
-    data = load_images(name, backbone, subset="reduced", size=size, max_side=LARGEST_SIDE)
+    data = load_images(spec.dataset, spec.backbone, subset="reduced", size=spec.size, max_side=LARGEST_SIDE)
+    if spec.held_out:
+        data = without_test_images(data)
 
     def few(split: Split, most: int) -> Split:
         return split[torch.randperm(len(split), generator=stream("live"))[:most].sort().values]

@@ -13,6 +13,7 @@ from divlib.study.papers.methods import get_method
 from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import NETWORKS, Row
 from divlib.study.records.results import Results
+from divlib.user_code import unhashed
 
 _PARENTS = ("none", "sd", "adp", "nc", "chi2", "weight_cos", "noise_only", "fdl", "fdl_control")
 LOOKS = {name: colour for name, (colour, _) in zip(_PARENTS, PALETTE, strict=True)}
@@ -46,7 +47,7 @@ def backbone_label(name: str) -> str:
 def field_label(name: str, value: Any) -> str:
     """The value of one of a row's fields, as a reader should see it."""
     return {
-        "architecture": lambda: ENSEMBLES[value].label,
+        "architecture": lambda: ENSEMBLES[value].label if value in ENSEMBLES else unhashed(value),
         "dataset": lambda: dataset_label(value),
         "members": lambda: counted(value, "member"),
         "network": lambda: backbone_label(value),
@@ -55,12 +56,13 @@ def field_label(name: str, value: Any) -> str:
         "norm": lambda: f"{value} norm",
         "length": lambda: f"{value:g} times the epochs",
         "lr": lambda: f"rate {value:g}",
+        "swept": lambda: ", ".join(f"{field} = {unhashed(str(setting))}" for field, setting in value),
     }[name]()
 
 
 def network_label(spec: Spec) -> str:
-    name = backbone_label(spec.backbone)
-    if not re.fullmatch(r"(resnet|vgg)\d+", spec.backbone):
+    name = backbone_label(spec.network)
+    if not spec.takes_any_size:
         return name
     stride = f" and first stride {spec.stride}" if spec.stride > 1 and spec.backbone != "vgg16" else ""
     return f"{name} of width {spec.width}{stride}"
@@ -79,11 +81,13 @@ def scale_label(source: Results, row: Row) -> str:
     if spec is None:  # the overrides rule such a run out
         return source_label(source.label)
     pretraining = int(spec.recipe.pretrain_epochs) if row.network == "convnet" else 0
-    parts = [backbone_label(spec.backbone), counted(spec.recipe.epochs + pretraining, "epoch")]
+    parts = [backbone_label(spec.network), counted(spec.recipe.epochs + pretraining, "epoch")]
     if spec.dataset != row.dataset:
         parts.insert(0, dataset_label(spec.dataset))
-    if spec.backbone == "vgg16" and spec.width != 64:
+    if spec.network == "vgg16" and spec.width != 64:
         parts[-2] = f"narrow {parts[-2]}"
     if spec.corruptions == "official":
         parts.append("official corruptions")
+    if spec.held_out:
+        parts.append("held-out images")
     return ", ".join(filter(None, [*parts, source.label.partition(", ")[2]]))

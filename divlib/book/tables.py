@@ -127,7 +127,7 @@ def _as_run(row: Row, line: Line, sources: Sequence[Results]) -> dict[str, Any]:
     ours = [source for source in sources if source.label == line.source.removesuffix(", minus independent")]
     if ours and (specs := ours[0].specs(row)):
         spec = next(iter(specs.values()))
-        ran = {"dataset": spec.dataset, "network": spec.backbone, "members": spec.members, "epochs": spec.recipe.epochs}
+        ran = {"dataset": spec.dataset, "network": spec.network, "members": spec.members, "epochs": spec.recipe.epochs}
         return keys | ran | {"width": spec.width}
     return keys | {"epochs": None, "width": None}
 
@@ -142,6 +142,7 @@ def _headings(rows: list[Row]) -> list[str]:
         wanted["network"] = row.is_fdl or row.network != Row.network
         wanted |= {key: getattr(row, key) is not None for key in ("split", "filters", "norm", "length", "lr")}
         wanted["members"] = "members" in varied and not row.filters and not alone
+        wanted["swept"] = bool(row.swept)
         labels = {key: field_label(key, getattr(row, key)) for key in wanted if wanted[key]}
         if row.is_fdl and "architecture" in varied:
             labels["network"] = f"FDL's {labels['network']}"

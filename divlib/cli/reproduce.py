@@ -9,9 +9,11 @@ from typer import Argument, Option
 
 from divlib.cli.common import Compile, Device, Profile, Records, Settings, console, duration, pairs, progress_bars
 from divlib.study.papers.experiments import EXPERIMENTS, PRESETS
+from divlib.study.papers.profiles import PROFILES
 
 if TYPE_CHECKING:
     from divlib.spec import Spec
+    from divlib.study.papers.selection import Selection
     from divlib.study.records import Store
     from divlib.study.running.sweep import Outcome, Worker
 
@@ -28,6 +30,9 @@ def reproduce(
     reevaluate: Annotated[bool, Option("--reevaluate", help="Score kept and shipped weights again.")] = False,
     records: Records = Path("runs"),
     settings: Settings = None,
+    ood: Annotated[
+        str | None, Option(metavar="NAME_OR_PATH", help="The images to tell from the test images: a set, or a folder.")
+    ] = None,
     device: Device = None,
     compile: Compile = False,
     slurm: Annotated[
@@ -42,7 +47,11 @@ def reproduce(
 
     say = console().print
     store = Store(profile, records.resolve(), fresh)
-    specs = Selection.of(profile, pairs(settings)).specs(experiments or ())
+    selection = Selection.of(profile, pairs(settings) | ({"ood": ood} if ood else {}))
+    if profile == "protocol" and not experiments and (reason := _why_pairs_wait(selection, store)):
+        say(reason)
+        experiments = ["rates"]
+    specs = selection.specs(experiments or ())
     if not specs:
         raise ValueError("these settings leave no run in these experiments")
     if reevaluate:
@@ -54,7 +63,7 @@ def reproduce(
 
     if dry_run:
         for spec in todo:
-            say(str(spec))
+            say(_described(spec, selection))
         slots = devices(jobs, device)
         say(f"{len(todo)} to score again" if reevaluate else _forecast(todo, slots))
     elif slurm and todo:
@@ -66,12 +75,33 @@ def reproduce(
         slots = devices(jobs, device)
         speed = Speed(compile=compile)
         with progress_bars() as bars:
-            display = _Display(bars, todo)
+            display = _Display(bars, {spec.id: _described(spec, selection) for spec in todo})
             outcome = sweep(todo, store, slots, speed, minutes=minutes, reevaluate=reevaluate, watch=display)
         counts = [f"{count} {ending}" for ending, count in Counter(outcome.endings.values()).items()]
         say(", ".join([*counts, f"{len(_missing(specs, store))} missing"]))
         if outcome.errors:
             raise ValueError("; ".join(dict.fromkeys(outcome.errors.values())))
+
+
+def _why_pairs_wait(selection: "Selection", store: "Store") -> str | None:
+    """None once `rates` has chosen the rate that `pairs` would run at, or if the user gives one."""
+    from divlib.study.papers.selection import Selection
+    from divlib.study.records.expectations import chosen_rate
+    from divlib.study.records.results import Results
+
+    rate = chosen_rate(Results(selection.profile, Selection(selection.profile), store).runs)
+    if "lr" in selection.overrides | selection.swept or rate == PROFILES[selection.profile].settings["lr"]:
+        return None
+    if rate is None:
+        return "`pairs` waits until seed 0 of `rates` has chosen its rate"
+    return f"`rates` has chosen {rate:g}: to run `pairs` too, add --set lr={rate:g}"
+
+
+def _described(spec: "Spec", selection: "Selection") -> str:
+    """With the swept values that the run reads."""
+    fields = spec.fields()
+    read = [name for name in selection.swept if name not in spec.unread()]
+    return " ".join([str(spec), *(f"{name}={fields[name]}" for name in read)])
 
 
 def _missing(specs: list["Spec"], store: "Store") -> list["Spec"]:
@@ -91,10 +121,10 @@ def _forecast(specs: list["Spec"], slots: list[str]) -> str:
 class _Display:
     """A bar for the sweep, a bar for each worker, and a line for each run that ends."""
 
-    def __init__(self, bars: Progress, specs: list["Spec"]) -> None:
+    def __init__(self, bars: Progress, names: dict[str, str]) -> None:
         self.bars = bars
-        self.unreported = {spec.id: spec for spec in specs}
-        self.total = bars.add_task(f"{len(specs)} runs", total=len(specs))
+        self.unreported = dict(names)
+        self.total = bars.add_task(f"{len(names)} runs", total=len(names))
         self.tasks: dict[str, TaskID] = {}
 
     def __call__(self, workers: list["Worker"], outcome: "Outcome") -> None:

@@ -6,10 +6,12 @@ from pathlib import Path
 from torch import Tensor
 
 from divlib.datasets.builtin import DATASETS, SUBSETS, load_builtin
+from divlib.datasets.cache import files_key, stack_images
 from divlib.datasets.earlier import conventions_for
 from divlib.datasets.files.contents import TODAY
 from divlib.datasets.files.dataset import load_path, load_unsplit
 from divlib.datasets.files.listing import Request
+from divlib.datasets.files.search import find_images
 from divlib.datasets.holdout import divide
 from divlib.datasets.images import fit_picture, read_picture, reshape_images
 from divlib.datasets.ranges import RELEASED, Reading, check_reading
@@ -101,6 +103,13 @@ def read_image(path: str | Path, shape: Shape, reading: Reading | None = None) -
     shape = check_shape(shape)
     check_reading(reading)
     return fit_picture(read_picture(Path(path), reading, conventions_for(reading).decode), shape)
+
+
+def read_images(source: str | Path, shape: Shape, reading: Reading | None = None) -> Tensor:
+    """`read_image` of every image in a folder, at any depth."""
+    paths = list(find_images(source))
+    images = (read_image(path, shape, reading) for path in paths)
+    return stack_images(images, (len(paths), *shape), lambda: f"{files_key(paths)} {reading}", keep=True)
 
 
 def hold_out(

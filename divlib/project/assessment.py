@@ -10,9 +10,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from divlib.datasets import DATASETS, Split, find_images, load_split, load_unlabelled, warn_of_overlap
-from divlib.datasets.cache import files_key, stack_images
+from divlib.datasets import DATASETS, Split, load_split, load_unlabelled, warn_of_overlap
 from divlib.datasets.copies import TOO_GOOD, copies_in, units_of
+from divlib.datasets.loading import read_images
 from divlib.evaluation import Scores, evaluate
 from divlib.evaluation.calibration import AT_ONCE, is_calibrated
 from divlib.evaluation.decisions import Rules
@@ -145,6 +145,4 @@ def _rows(predict: Predictor, split: Split, rules: Rules | None) -> Iterator[pd.
 def _unfamiliar(source: str, trained: Trained) -> Tensor:
     if source in (*DATASETS, "photos") and not Path(source).exists():
         return load_unlabelled(source, trained.shape, subset=trained.project.spec.subset if trained.project else "full")
-    paths = list(find_images(source))
-    key = f"{files_key(paths)} {trained.reading}"
-    return stack_images(map(trained.read, paths), (len(paths), *trained.shape), lambda: key)
+    return read_images(source, trained.shape, trained.reading)

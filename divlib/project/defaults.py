@@ -52,9 +52,11 @@ def _longer_side(source: str, group: str | None) -> int:
 def loading_options(settings: dict[str, Any]) -> dict[str, Any]:
     """torchvision's and timm's networks take large images; ours are made for small ones."""
     backbone = settings["backbone"]
-    chosen = {name: settings[name] for name in ("size", "subset") if name in settings}
+    chosen = {name: settings[name] for name in ("size", "max_side", "subset") if name in settings}
     chosen["size"] = chosen.get("size") or fixed_size(backbone)
-    return {"backbone": backbone} | chosen | ({} if "/" in backbone else {"max_side": SMALL_SIDE})
+    if "/" not in backbone:
+        chosen["max_side"] = chosen.get("max_side") or SMALL_SIDE
+    return {"backbone": backbone} | chosen
 
 
 def spec_for(source: str, data: Dataset, settings: dict[str, Any]) -> Spec:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from divlib.datasets import DATASETS, Dataset, fingerprint
 from divlib.evaluation import calibrate
 from divlib.files import atomic
-from divlib.models import Ensemble, save
+from divlib.models import ENSEMBLES, Ensemble, save
 from divlib.project.defaults import loading_options, spec_for, with_network
 from divlib.project.features import remember_features
 from divlib.project.run_file import Loading, Origin, Seen, read_run, write_run
@@ -40,6 +40,8 @@ class Project:
         settings = check_fields(import_user_code(settings))
         if "dataset" in settings:
             raise ValueError("give the data as the command's argument, not as dataset=...")
+        if settings.keys() & {"ood", "held_out"} or settings.get("architecture", "tree") not in ENSEMBLES:
+            raise ValueError("ood, held_out and an architecture of your own are for `divlib reproduce` alone")
         _check_paths(source, folder)
         begun = cls.open(folder) if (folder / RUN).exists() and _work_in(folder) else None
         said = settings
@@ -138,7 +140,7 @@ class Project:
             data.train,
             self.spec.recipe,
             checkpoint=checkpoint,
-            noise=self.spec.noise_pool(self.shape),
+            noise=self.spec.noise_pool(data),
             speed=speed,
             progress=progress,
             validation=data.validation,

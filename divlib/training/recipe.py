@@ -11,7 +11,7 @@ from divlib.models.noise import NoiseMode
 from divlib.regularizers import ADP_ALPHA, ADP_BETA, ADP_ENTROPY, REGULARIZERS, Entropy, Regularizer
 from divlib.text import check_name, coerce
 
-_POSITIVE = ("epochs", "batch_size", "lr", "noise_batch", "members", "width", "stride", "size", "protocol")
+_POSITIVE = ("epochs", "batch_size", "lr", "noise_batch", "members", "width", "stride", "size", "max_side", "protocol")
 NoiseSource = Literal["uniform", "weak", "adversarial", "images", "low_pass", "high_pass", "grey", "training"]
 NOISE_FIELDS = ("noise_mode", "noise_source", "noise_batch", "noise_until", "noise_gradient")
 FDL_FIELDS = (

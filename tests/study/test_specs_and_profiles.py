@@ -36,7 +36,9 @@ def test_one_meaning_has_one_id(first, second):
 
 
 OTHER = {"dataset": "svhn", "architecture": "batch", "backbone": "resnet8", "regularizer": "nc", "noise_until": "relu"}
+OTHER |= {"noise_images": "svhn", "ood": "svhn"}
 IN_USE = {
+    "max_side": {"dataset": "./mine"},
     "size": {"dataset": "./mine"},
     "frozen": {"backbone": "timm/resnet18.a1_in1k"},
     "split_batch": {"architecture": "batch", "regularizer": "none"},

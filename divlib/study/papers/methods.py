@@ -90,6 +90,11 @@ def get_method(key: str) -> Method:
 
 
 def can_exist(row: Row) -> bool:
+    if user_code.is_own(row.architecture):  # divlib can neither change its layers nor tell its members' weights apart
+        method = get_method(row.method)
+        sees_inside = "noise_until" in method.fields or "weight_cos" in method.fields.get("regularizer", "").split("+")
+        plain = (row.network, row.split, row.norm) == (Row.network, None, None)
+        return method.architectures == COMPARED and plain and not sees_inside
     return (
         row.architecture in get_method(row.method).architectures
         and (row.split is None or row.architecture == "tree")

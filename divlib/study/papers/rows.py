@@ -1,6 +1,6 @@
 """A row of one of the papers' tables, before any profile has scaled it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 COMPARED = ("deep", "tree", "batch")  # the first paper's ensembles
@@ -19,7 +19,8 @@ NETWORKS = {
 class Row:
     """`network` is the paper's, whatever a profile puts in its place. The fields after it are None, except where a
     table varies them: the TreeNet's `split`, the `filters` of all members together, the `norm`, the `length` of
-    the training as a multiple of the profile's, and Adam's `lr`."""
+    the training as a multiple of the profile's, and Adam's `lr`. `swept` holds the row's value of each field that the
+    user has given a list for."""
 
     method: str = "none"
     architecture: str = "tree"
@@ -31,16 +32,22 @@ class Row:
     norm: str | None = None
     length: int | None = None
     lr: float | None = None
+    swept: tuple[tuple[str, Any], ...] = ()
 
     @property
     def is_fdl(self) -> bool:
         return self.architecture == "fdl"
+
+    def baseline(self, method: str = "none") -> "Row":
+        """The row that this one is compared with, seed by seed."""
+        return replace(self, method=method, members=1 if method == "single" else self.members)
 
     def cells(self) -> dict[str, Any]:
         """The row as the CSV files have it. There FDL's architecture is its network, and the rest is a `variant`."""
         network = self.network if not self.is_fdl and self.network != Row.network else ""
         varied = ("split", "filters", "length", "lr")
         others = [f"{key}{value}" for key in varied if (value := getattr(self, key)) is not None]
+        others += [f"{name}={value}" for name, value in self.swept]
         return {
             "method": self.method,
             "architecture": self.network if self.is_fdl else self.architecture,

@@ -4,10 +4,12 @@ from typing import Any
 
 from divlib.datasets import BUILTIN
 from divlib.spec import Spec
+from divlib.study.images import Extent, is_users
 from divlib.study.papers.methods import get_method
-from divlib.study.papers.profiles import Profile
+from divlib.study.papers.profiles import PROFILES, Profile
 from divlib.study.papers.published import fdl_preset
 from divlib.study.papers.rows import Row
+from divlib.training.schedule import SMALL_SIDE, schedule_for
 
 # FDL's MNIST routine, from the authors' code.
 _MNIST: dict[str, Any] = {
@@ -52,6 +54,10 @@ def spec_at_scale(row: Row, profile: Profile, seed: int, overrides: dict[str, An
     for name, factor in method.factors.items():
         fields[name] = round(fields[name] * factor, 12)
 
+    if is_users(row.dataset) and not profile.dataset and "/" not in fields["backbone"]:
+        fields.setdefault("max_side", SMALL_SIDE)
+    if fields.get("held_out") and "corruptions" not in overrides:
+        fields["corruptions"] = "generated"
     if method.warm_up:
         fields.setdefault("ortho_init", profile.ortho_init)
     if row.is_fdl:
@@ -59,10 +65,18 @@ def spec_at_scale(row: Row, profile: Profile, seed: int, overrides: dict[str, An
     return Spec.of(**fields)
 
 
+def schedule_at_scale(spec: Spec, profile: Profile, extent: Extent, batch_size: int | None) -> dict[str, Any]:
+    """What `divlib train` gives the user's data, with as many times the epochs as the profile has of `cpu`'s."""
+    schedule = schedule_for(*extent, spec.network, batch_size)
+    times = profile.settings["epochs"] / PROFILES["cpu"].settings["epochs"]
+    return schedule | {"epochs": round(schedule["epochs"] * times), "stride": min(schedule["stride"], spec.stride)}
+
+
 def _data(row: Row, profile: Profile) -> dict[str, Any]:
     name = profile.dataset or row.dataset
     known = BUILTIN.get(name)
-    fields = {"dataset": name, "members": row.members, "flip": profile.flips_digits or not known or known.mirrored}
+    flip = profile.flips_digits or known.mirrored if known else not is_users(name)
+    fields = {"dataset": name, "members": row.members, "flip": flip}
     if name in ("cifar100", "svhn") and profile.small_set_epochs:
         fields["epochs"] = profile.small_set_epochs
     if not (known and known.official_corruptions):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -18,6 +18,7 @@ MARGIN = 0.01  # "matches" means within this
 FEWEST_PAIRS = 3
 ALPHA = 0.05
 Runs: TypeAlias = Callable[[Row], Mapping[int, Record]]  # a row's records, by seed
+Run = TypeVar("Run")
 
 
 @dataclass(frozen=True)
@@ -47,20 +48,18 @@ class Effect:
         cls, runs: Runs, first: Sequence[Row], second: Sequence[Row], metric: str, severity: int, count: int = 1
     ) -> "Effect":
         """The sum of `metric` over the `first` rows minus that over the `second`, divided by `count`."""
-        by_seed = [runs(row) for row in (*first, *second)]
-        diverged = {seed for records in by_seed for seed, record in records.items() if record.diverged}
-        in_every_row = set.intersection(*map(set, by_seed))
+        rows = [runs(row) for row in (*first, *second)]
+        diverged = {seed for records in rows for seed, record in records.items() if record.diverged}
 
-        def side(rows: Sequence[Row], seed: int) -> tuple[float, tuple[str, ...]]:
-            records = [runs(row)[seed] for row in rows]
+        def side(records: Sequence[Record]) -> tuple[float, tuple[str, ...]]:
             total = sum(record.value(metric, severity) for record in records)
             return total / count, tuple(record.id for record in records)
 
         pairs = []
-        for seed in sorted(in_every_row - diverged):
-            first_value, first_ids = side(first, seed)
-            second_value, second_ids = side(second, seed)
-            if not math.isnan(first_value - second_value):
+        for seed, records in by_seed(*rows).items():
+            first_value, first_ids = side(records[: len(first)])
+            second_value, second_ids = side(records[len(first) :])
+            if seed not in diverged and not math.isnan(first_value - second_value):
                 pairs.append(Pair(seed, first_value, second_value, first_ids, second_ids))
         return cls(tuple(pairs), tuple(sorted(diverged)))
 
@@ -109,6 +108,11 @@ class Effect:
         if not (self.enough and distance):
             return 1.0
         return float(2 * stdtr(len(self.pairs) - 1, -distance / self.error)) if self.error else 0.0
+
+
+def by_seed(*rows: Mapping[int, Run]) -> dict[int, list[Run]]:
+    """Each seed that all the rows have, with its run of each. Every paired difference comes from here."""
+    return {seed: [runs[seed] for runs in rows] for seed in sorted(set.intersection(*map(set, rows)))}
 
 
 def t_interval(values: Sequence[float]) -> tuple[float, float]:

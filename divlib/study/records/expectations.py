@@ -1,13 +1,13 @@
 """What we said, before the runs, that the TreeNets and Deep Ensembles of two would show."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from divlib.study.papers.experiments import DEEP_PAIRS, PAIRS, RATES
 from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.published import published_difference, published_mean
 from divlib.study.papers.rows import Row
-from divlib.study.records.effects import MARGIN, Effect, Pair, Runs
+from divlib.study.records.effects import MARGIN, Effect, Pair, Runs, by_seed
 from divlib.study.records.record import Record
 
 INDEPENDENT, SD, _ = PAIRS
@@ -48,8 +48,8 @@ def of_the_protocol(runs: Runs) -> list[Expectation]:
         {"shortfall at 1e-4": printed, "at 1e-3": default},
     )
 
-    seeds = _not_diverged(runs, SD).keys() & _not_diverged(runs, INDEPENDENT).keys()
-    late = [[settled(runs(row)[seed], "test_accuracy_5") for row in (SD, INDEPENDENT)] for seed in seeds]
+    seeds = by_seed(_not_diverged(runs, SD), _not_diverged(runs, INDEPENDENT))
+    late = [[settled(record, "test_accuracy_5") for record in pair] for pair in seeds.values()]
     gain = _mean([sd - independent for sd, independent in late])
     shift = Expectation("SD gains under shift", gain >= LEAST_GAIN if seeds else None, {"gain": gain})
 
@@ -71,8 +71,8 @@ def of_the_fresh_pairs(runs: Runs) -> list[Expectation]:
     def pooled(metric: str, as_share: bool) -> Effect:
         pairs = []
         for row, seeds in planned.items():
-            unit = published_difference([row], [replace(row, method="none")], metric, 5) if as_share else 1
-            found = Effect.of(runs, [row], [replace(row, method="noise_only")], metric, 5).pairs
+            unit = published_difference([row], [row.baseline()], metric, 5) if as_share else 1
+            found = Effect.of(runs, [row], [row.baseline("noise_only")], metric, 5).pairs
             pairs += [Pair(one.seed, one.first / unit, one.second / unit) for one in found if one.seed in seeds]
         return Effect(tuple(pairs))
 

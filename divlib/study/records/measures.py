@@ -21,6 +21,7 @@ OOD_SETS = {name: one.label for name, one in BUILTIN.items()} | {
     "tinyimagenet_unnormalised": "not normalised",
     "tinyimagenet_twice": "normalised twice",
     "photos": "photos",
+    "folder": "your folder",
 }
 # The corruptions of each family, and those that are not noise.
 GROUPS = {family: [name for name in FAMILIES if FAMILIES[name] == family] for family in FAMILIES.values()}

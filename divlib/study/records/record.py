@@ -10,6 +10,7 @@ import pandas as pd
 
 from divlib.files import atomic, parse_stored
 from divlib.spec import Spec
+from divlib.study.images import Extent
 from divlib.study.records import schema
 from divlib.study.records.measures import Measure
 from divlib.text import check_name
@@ -33,6 +34,12 @@ class Record:
     @property
     def diverged(self) -> bool:
         return self.content["status"] == "diverged"
+
+    @property
+    def extent(self) -> Extent | None:
+        """None for a record that does not hold its images' shape."""
+        shape = self.content.get("shape")
+        return Extent(self.content["data"]["train"]["size"], min(shape[1:])) if shape else None
 
     @property
     def setup(self) -> str:

@@ -29,6 +29,7 @@ class Content(TypedDict):
     status: Literal["finished", "diverged"]
     spec: dict[str, Any]
     data: dict[str, _Images]
+    shape: NotRequired[tuple[Count, Count, Count]]
     severity: Table
     corruptions: Table
     ood: Table

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from divlib.files import BOOK_ROOT
 from divlib.spec import Spec
-from divlib.study.records.identity import identity, labelled_images, source_of
+from divlib.study.images import FOLDER, data_alone, identity_of_paths, source_of
 from divlib.study.records.record import Record
 
 SHIPPED = BOOK_ROOT / "data" / "records"
@@ -21,7 +21,7 @@ class Store:
     profile: str
     root: Path
     fresh: bool = False  # ignore the shipped records
-    _images: dict[tuple[object, ...], object] = field(default_factory=dict, init=False, compare=False, repr=False)
+    _images: dict[object, dict[str, object]] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def folder(self) -> Path:
@@ -60,7 +60,7 @@ class Store:
         return [path for path in paths if path.is_file()]
 
     def get(self, spec: Spec) -> Record | None:
-        """The run's record, unless it was made from other images than the user's path holds now."""
+        """The run's record, unless it was made from other images than the user's paths hold now."""
         paths = [self.own(spec)] if self.fresh else [self.shipped(spec), self.own(spec)]
         record = next((read_or_warn(path) for path in paths if path.is_file()), None)
         return None if record and self._outdated(spec, record) else record
@@ -75,20 +75,21 @@ class Store:
             path.replace(path.with_suffix(".unreadable"))
             return
         images = record.content["data"]
-        aside = self.root / f"before-{images['train']['fingerprint'][:6]}{images['test']['fingerprint'][:6]}"
+        marks = [images[name]["fingerprint"][:6] for name in ("train", "test", FOLDER, "noise") if name in images]
+        aside = self.root / f"before-{''.join(marks)}"
         (aside / self.profile).mkdir(parents=True, exist_ok=True)
         for file in filter(Path.exists, [self.own(spec, ".safetensors"), path]):
             file.replace(aside / self.profile / file.name)
 
     def _outdated(self, spec: Spec, record: Record) -> bool:
-        source = source_of(spec)
-        if source is None or not source.exists():
+        if source_of(spec) is None and not (spec.ood or spec.noise_images):
             return False
-        then = {name: record.content["data"][name] for name in ("train", "test")}
-        key = (source, spec.backbone, spec.size, then["train"]["fingerprint"])
+        then = record.content["data"]
+        trained_on = then["train"]["fingerprint"]
+        key = (data_alone(spec), spec.ood, spec.noise_images, trained_on)
         if key not in self._images:
-            self._images[key] = identity(labelled_images(spec, then["train"]["fingerprint"]))
-        return self._images[key] != then
+            self._images[key] = identity_of_paths(spec, trained_on)
+        return any(then.get(name, now) != now for name, now in self._images[key].items())
 
     def all(self) -> list[Record]:
         folders = [self.folder] if self.fresh else [self.folder, SHIPPED / self.profile]

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from divlib.spec import Spec
+from divlib.study.images import Extent
 from divlib.study.papers.experiments import EXPERIMENTS
 from divlib.study.papers.methods import METHODS, can_exist, get_method
 from divlib.study.papers.profiles import get_profile
@@ -30,16 +31,15 @@ def load_records(profile: str, records: str | Path = "runs") -> pd.DataFrame:
     `has_weights` for `load_trained`, and the spec's other fields. The variant is empty for the runs of the main tables.
     Any other run also carries it in its architecture ("tree/split2") or its method ("sd/lr=0.003"), so a filter on
     plain names finds no ablation. A run that diverged has one row of NaN.
-    Your own regularizer's method is MODULE:FUNCTION, and its variant the hash of its source.
+    Your own regularizer or ensemble goes by MODULE:FUNCTION, and the variant is then the hash of its source.
     """
     get_profile(profile)
-    selection = Selection(profile)
     store = Store(profile, records_folder(records))
-    planned = _planned_rows(selection)
+    planned = _planned_rows(Selection(profile))
     lines = []
     for record in store.all():
         spec = record.spec.replace(seed=0)
-        row, changes = (planned[spec.id], []) if spec.id in planned else _nearest_row(spec, selection)
+        row, changes = (planned[spec.id], []) if spec.id in planned else _nearest_row(spec, profile, record.extent)
         names = _names(row, changes) | {"dataset": spec.dataset, "members": spec.members}
         lines += [line | names for line in lines_of(record, store)]
     return pd.DataFrame(lines, columns=COLUMNS).sort_values(KEYS[1:], ignore_index=True)
@@ -65,8 +65,9 @@ def _planned_rows(selection: Selection) -> dict[str, Row]:
     return {selection.spec(row).id: row for row in reversed(plainest_first)}
 
 
-def _nearest_row(spec: Spec, selection: Selection) -> tuple[Row, list[str]]:
+def _nearest_row(spec: Spec, profile: str, extent: Extent | None) -> tuple[Row, list[str]]:
     """The row that differs from a run in the fewest fields, and those fields as NAME=VALUE."""
+    selection = Selection(profile, extent=lambda spec: extent)  # no images are read
     fields = spec.fields()
     meaning = spec.meaning()
     architecture = meaning.get("architecture", Spec.architecture)
@@ -84,10 +85,10 @@ def _nearest_row(spec: Spec, selection: Selection) -> tuple[Row, list[str]]:
 def _names(row: Row, changes: list[str]) -> dict[str, str]:
     """The method, architecture and variant of a run that differs from `row` by `changes`."""
     cells = row.cells()
-    hashes = re.findall(r"@\w+", row.method)
-    method = re.sub(r"@\w+", "", row.method)
+    hashes = re.findall(r"@\w+", f"{row.architecture} {row.method}")
+    method, architecture = (re.sub(r"@\w+", "", cells[name]) for name in ("method", "architecture"))
     return {
         "method": "/".join([method, *changes]),
-        "architecture": "/".join(filter(None, (cells["architecture"], cells["variant"]))),
+        "architecture": "/".join(filter(None, (architecture, cells["variant"]))),
         "variant": " ".join([cells["variant"], *hashes, *changes]).strip(),
     }

@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from divlib.datasets.builtin import BUILTIN, Builtin
 from divlib.spec import Spec
+from divlib.study.images import data_alone, is_users, labelled_images
 from divlib.training import Recipe, Speed, fit
 from divlib.training.speed import one_thread
 
@@ -32,9 +33,18 @@ def _one_plain_member(spec: Spec) -> Spec:
 
 
 def _like(spec: Spec) -> Builtin:
-    """A user's data is taken to be like CIFAR-10."""
+    """The sizes of its data."""
+    if is_users(spec.dataset):
+        return _as_builtin(data_alone(spec))
     imagenet = replace(BUILTIN["cifar10"], shape=(3, 224, 224), full=(1_281_167, 50_000), reduced=(1_281_167, 50_000))
-    return (BUILTIN | {"imagenet": imagenet}).get(spec.dataset, BUILTIN["cifar10"])
+    return BUILTIN.get(spec.dataset, imagenet)
+
+
+@cache
+def _as_builtin(spec: Spec) -> Builtin:
+    data = labelled_images(spec)
+    sizes = len(data.train), len(data.test)
+    return replace(BUILTIN["cifar10"], shape=data.shape, full=sizes, reduced=sizes, classes=len(data.classes))
 
 
 def _flops(spec: Spec) -> float:

@@ -5,20 +5,20 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
 from filelock import FileLock
-from torch import Tensor
 
-from divlib.datasets import BUILTIN, Dataset, fingerprint, load_official_corruption, load_unlabelled
+from divlib.datasets import load_official_corruption
 from divlib.files import atomic
 from divlib.models import Ensemble, load, save
 from divlib.spec import Spec, import_user_code
+from divlib.study.images import FOLDER, Images
 from divlib.study.records import FORMAT, TABLES, Record, Store
-from divlib.study.records.identity import identity, labelled_images
 from divlib.study.running.environment import environment
-from divlib.study.running.scoring import curve_scores, is_our_network, tables
+from divlib.study.running.scoring import curve_scores, tables
 from divlib.training import Diverged, Speed, fit
 from divlib.training.checkpoint import data_of, header_of, lighten
 from divlib.training.speed import no_subnormals, one_thread
@@ -46,43 +46,38 @@ def run(
     spec = Spec.of(**import_user_code(spec.fields()))  # a worker gets the user's functions by name, and imports them
     speed = (speed or Speed()).resolved(spec.is_ours)
     path = store.own(spec)
+    own = replace(store, fresh=True)
     store.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(store.folder / f".{spec.id}.lock", timeout=-1 if wait else 0), one_thread(), no_subnormals():
         for leftover in store.folder.glob(f".{spec.id}.*.part"):
             leftover.unlink()
         if reevaluate:
-            _score_again(spec, store, speed, progress).write(path)
-        elif not replace(store, fresh=True).get(spec):
+            _score_again(spec, spec, store, speed, progress).write(path)
+        elif not own.get(spec):
             store.set_aside(spec)
-            _train(spec, store, speed, shared, progress).write(path)
+            if alike := _trained_alike(spec, own):
+                record = _score_again(spec, alike, own, speed, progress)
+                _copy(own.own(alike, ".safetensors"), own.own(spec, ".safetensors"))
+            else:
+                record = _train(spec, store, speed, shared, progress)
+            record.write(path)
         for suffix in (".checkpoint", ".light"):
             store.own(spec, suffix).unlink(missing_ok=True)
     return Record.read(path)
 
 
-def load_data(spec: Spec, trained_on: str | int | None = None) -> tuple[Dataset, dict[str, Tensor], Tensor | None]:
-    """The data set, its OOD sets, and the pool of noise images if the recipe draws from one."""
-    data = labelled_images(spec, trained_on)
-    if spec.dataset == "digits":
-        names = ["photos"]
-    elif spec.dataset in BUILTIN:
-        names = [name for name in ("tinyimagenet", "svhn") if name != spec.dataset]
-    else:
-        names = []
-    ood = {name: load_unlabelled(name, data.shape, subset=spec.subset) for name in names}
-    if "tinyimagenet" in ood and is_our_network(spec):
-        ood["tinyimagenet64"] = load_unlabelled("tinyimagenet", (data.shape[0], 64, 64), subset=spec.subset)
-    return data, ood, spec.noise_pool(data.shape)
+def _copy(source: Path, target: Path) -> None:
+    with atomic(target) as scratch:
+        shutil.copyfile(source, scratch)
 
 
 def _train(spec: Spec, store: Store, speed: Speed, shared: bool, progress: Progress) -> Record:
     checkpoint = store.own(spec, ".checkpoint")
     lights = store.light_checkpoints(spec)
     if lights and not checkpoint.exists():
-        furthest = max(lights, key=lambda path: header_of(path).position.step)
-        with atomic(checkpoint) as scratch:
-            shutil.copyfile(furthest, scratch)
-    data, ood, pool = load_data(spec, data_of(checkpoint))
+        _copy(max(lights, key=lambda path: header_of(path).position.step), checkpoint)
+    images = Images.of(spec, data_of(checkpoint))
+    data, ood, pool = images
     if spec.corruptions == "official" and spec.shift != "none":
         load_official_corruption(spec.dataset, "fog", 1)  # a missing file should stop the run now, not after training
     model = spec.build(len(data.classes), data.shape, checkpoint)
@@ -122,7 +117,8 @@ def _train(spec: Spec, store: Store, speed: Speed, shared: bool, progress: Progr
         "id": spec.id,
         "status": status,
         "spec": spec.fields(),
-        "data": _identify(data, ood, pool),
+        "data": images.identity(),
+        "shape": data.shape,
         **scores,
         "curve": curve.drop(columns=_COSTS, errors="ignore").to_dict("list"),
         "cost": _cost(model, curve, scoring_seconds),
@@ -144,22 +140,27 @@ def _cost(model: Ensemble, curve: pd.DataFrame, scoring_seconds: float) -> dict[
     }
 
 
-def _score_again(spec: Spec, store: Store, speed: Speed, progress: Progress) -> Record:
-    scorable = store.scorable(spec)
+def _trained_alike(spec: Spec, own: Store) -> Spec | None:
+    """One of the user's runs that differs in its `ood` alone, so that its weights can serve."""
+    chosen = dict.fromkeys(record.spec.ood for record in own.all()) if spec.ood else {}
+    others = [spec.replace(ood=ood) for ood in chosen if ood != spec.dataset]
+    return next((other for other in others if own.get(other) and own.scorable(other)), None)
+
+
+def _score_again(spec: Spec, trained: Spec, store: Store, speed: Speed, progress: Progress) -> Record:
+    """The record of `spec`, from the record and the weights of `trained`."""
+    scorable = store.scorable(trained)
     if not scorable:
         raise ValueError(f"{spec} has no record with its weights")
     record, weights = scorable
     before = Record.read(record).content
-    data, ood, pool = load_data(spec, before["data"]["train"]["fingerprint"])
-    images = _identify(data, ood, pool)
-    changed = [name for name in images if name in before["data"] and before["data"][name] != images[name]]
+    images = Images.of(spec, before["data"]["train"]["fingerprint"])
+    now = images.identity()
+    same_sets = now.keys() & before["data"].keys() - ({FOLDER} if spec.ood != trained.ood else set())
+    changed = [name for name in now if name in same_sets and before["data"][name] != now[name]]
     if changed:
-        raise ValueError(f"the images of {spec.dataset} ({', '.join(changed)}) have changed since the run {spec.id}")
-    model = load(weights, spec.own_network(len(data.classes), data.shape))
-    scores = tables(spec, model.to(speed.device), data, ood, partial(progress, "scoring"))
-    return Record(before | scores | {"data": images, "reevaluated": environment(speed)})
-
-
-def _identify(data: Dataset, ood: dict[str, Tensor], pool: Tensor | None) -> dict[str, Any]:
-    unlabelled = ood if pool is None else ood | {"noise": pool}
-    return identity(data) | {name: {"size": len(x), "fingerprint": fingerprint(x)} for name, x in unlabelled.items()}
+        raise ValueError(f"the images of {spec.dataset} ({', '.join(changed)}) have changed since the run {trained.id}")
+    model = load(weights, spec.own_network(len(images.data.classes), images.data.shape))
+    scores = tables(spec, model.to(speed.device), images.data, images.ood, partial(progress, "scoring"))
+    names = {"id": spec.id, "spec": before["spec"] | {"ood": spec.ood}}
+    return Record(before | names | scores | {"data": now, "reevaluated": environment(speed)})

@@ -1,6 +1,5 @@
 """What a record says of a model: its tables once it is trained, and the test scores of its curve."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -24,11 +23,6 @@ EPOCHS_BETWEEN_TESTS = 5
 TESTED = {"accuracy": metrics.accuracy, "ece": metrics.ece, "nll": metrics.nll}
 
 
-def is_our_network(spec: Spec) -> bool:
-    """Whether it is one of divlib's ResNets or VGGs, which take images of any size."""
-    return re.fullmatch(r"(resnet|vgg)\d+", spec.backbone) is not None
-
-
 def tables(
     spec: Spec, model: Ensemble, data: Dataset, ood: dict[str, Tensor], progress: Callable[[int, int], object]
 ) -> dict[str, Any]:
@@ -37,7 +31,7 @@ def tables(
     shifted = _shifted(spec, data, sliced=spec.shift == "sliced")
     severities = _severities(spec)
     builtin = spec.dataset in BUILTIN
-    if "tinyimagenet" in ood and is_our_network(spec) and data.shape[0] == 3:
+    if "tinyimagenet" in ood and spec.takes_any_size and data.shape[0] == 3:
         ood = ood | {f"tinyimagenet_{slip}": images for slip, images in misprepared(ood["tinyimagenet"]).items()}
 
     found = vars(score(model, data.test, shift, ood, shifted.ready, progress))
@@ -46,7 +40,7 @@ def tables(
     again = partial(remeasured, model, data.train.images, shifted, severities)
     found["remeasured"] = again()
     found["remeasured_augmented"] = again(spec.recipe.padding(data.shape), spec.recipe.flip)
-    probed = (spec.architecture, spec.members, spec.norm) == ("deep", 1, "batch") and is_our_network(spec) and builtin
+    probed = (spec.architecture, spec.members, spec.norm) == ("deep", 1, "batch") and spec.takes_any_size and builtin
     found["channels"] = by_channel(model, data.test[shifted.order[:CHANNEL_IMAGES]]) if probed else pd.DataFrame()
     return {name: table.to_dict("list") for name, table in found.items()}
 
