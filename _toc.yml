@@ -22,6 +22,7 @@ parts:
     chapters:
       - file: book/howto
       - file: book/regularizer
+      - file: book/methods
       - file: book/commands
       - file: book/decisions
       - file: book/data

@@ -24,7 +24,7 @@ from divlib.study.records.store import SHIPPED, read_or_warn
 
 MARKER = ".divlib-book"
 QUIET = "ignore::FutureWarning,ignore::DeprecationWarning"  # a dependency's plans are no part of a page
-HOW_TOS = ("book/howto", "book/regularizer")  # the notebooks without parameters
+HOW_TOS = ("book/howto", "book/regularizer", "book/methods")  # the notebooks without parameters
 SUMMARIES = ("index", "chapters/discussion")  # these count whatever the other chapters have trained, so they come last
 
 
