@@ -144,10 +144,10 @@ def test_a_run_on_images_that_have_changed_is_made_again_and_the_old_one_is_kept
     def write(count):
         np.savez("mine.npz", images=digits.train.images[:count], labels=digits.train.labels[:count])
 
+    write(200)
     settings = SETTINGS | {"regularizer": "none", "dataset": "./mine.npz", "seed": 0}
     (spec,) = Selection.of("cpu", settings).specs(["fig5"])
     command = ["reproduce", "fig5", "--profile", "cpu", "--jobs", 1, *(f"--set={k}={v}" for k, v in settings.items())]
-    write(200)
     first = run(spec, Store("cpu", tmp_path / "runs"), CPU)
     assert cli(*command) == "0 missing\n"
     write(400)
