@@ -1,7 +1,7 @@
 """Frozen trunks for `divlib train`, compared on validation images: `python -m benchmarks.photos FOLDER`.
 
 The second set is 40 classes of CIFAR-100's training images: 20 of each to train on, and 10 to validate on.
-With `--test`, the default alone is scored, on the folder's test images.
+With `--test`, the default alone is scored, on the folder's test images, and so is its flag for unfamiliar images.
 """
 
 import tempfile
@@ -20,6 +20,10 @@ import divlib
 from divlib import metrics
 from divlib.datasets import Dataset, Split
 from divlib.datasets.holdout import rank_in_class
+from divlib.evaluation.calibration import Evidence
+from divlib.evaluation.decisions import Rules
+from divlib.evaluation.prediction import predictions
+from divlib.evaluation.predictor import Predictor
 from divlib.models import Ensemble
 from divlib.project.defaults import TRUNK, TRUNK_SIDE
 from divlib.project.features import remember_features
@@ -78,6 +82,25 @@ def row(source: Path, backbone: str, size: int, test: bool) -> str:
     return f"| {source.stem} | {backbone} | {size} | {milliseconds:.0f} | {' | '.join(cells)} |"
 
 
+def flag(source: Path) -> str:
+    """Train on every second class, and take the test images of the others for unfamiliar."""
+    speed = divlib.Speed(device="cpu")
+    with tempfile.TemporaryDirectory() as scratch:
+        project, data = Project.plan(str(source), Path(scratch), {})
+    assert data.validation is not None
+    known = data.classes[::2]
+    model = project.spec.build(len(known), data.shape)
+    remember_features(model, [data.train.images, data.validation.images, data.test.images])
+    train, validation = (split[split.labels % 2 == 0] for split in (data.train, data.validation))
+    divlib.fit(model, (train.images, train.labels // 2), project.spec.recipe, speed=speed)
+    divlib.calibrate(model, (validation.images, validation.labels // 2))
+    found = predictions(Predictor(model), data.test.images, Rules(Evidence.of(model), known, false_alarms=0.05))
+    other = data.test.labels % 2 == 1
+    auroc = metrics.auroc(-found["strangeness"][~other], -found["strangeness"][other])
+    caught, alarms = (found["unfamiliar"][chosen].double().mean() for chosen in (other, ~other))
+    return f"knowing {', '.join(known)}: AUROC {auroc:.3f}, {caught:.3f} flagged, {alarms:.3f} false alarms"
+
+
 def main(folder: Path, test: bool = False) -> None:
     tune_process()
     print("| data | backbone | size | ms an image | heads: accuracy, NLL | regression |")
@@ -85,6 +108,8 @@ def main(folder: Path, test: bool = False) -> None:
         for source in [folder] if test else [folder, write_cifar(Path(scratch, "cifar100.npz"))]:
             for backbone, size in CANDIDATES[:1] if test else CANDIDATES:
                 print(row(source, backbone, size, test), flush=True)
+        if test:
+            print(flag(folder))
 
 
 if __name__ == "__main__":

@@ -22,12 +22,14 @@ def evaluate(
     ] = None,
     figures: Annotated[Path | None, Option("--json", metavar="FILE", help="Write the figures here too.")] = None,
     shift: Annotated[bool, Option(help="Score the 19 corruptions too.")] = True,
+    full_shift: Annotated[bool, Option("--full-shift", help="Put every image through every corruption.")] = False,
     settings: Opening = None,
     device: Device = None,
 ) -> None:
     """Score a run on its test images and write DIR/report.html. Several runs are compared, too."""
     from divlib.project.assessment import Assessment
     from divlib.project.outputs import is_stdout, text_output
+    from divlib.project.pairing import paired
     from divlib.project.report import report_path, write_report
     from divlib.project.summary import comparison, figures_of, is_figures
     from divlib.project.trained import Trained
@@ -40,9 +42,12 @@ def evaluate(
         for trained in models:
             trained.model.to(pick_device(device))
             with meter(f"scoring {trained.path}") as progress:
-                runs.append(Assessment.of(trained, data, test, ood, shift, progress))
+                runs.append(
+                    Assessment.of(trained, data, test, ood, "full" if shift and full_shift else shift, progress)
+                )
         if stream:
-            each = [figures_of(run) for run in runs]
+            each = [figures_of(runs[0])]
+            each += [figures_of(run) | {"against_first": paired(run, runs[0])} for run in runs[1:]]
             stream.write(json.dumps(each if len(each) > 1 else each[0], indent=1) + "\n")
     table, note = comparison(runs)
     say = console(stderr=is_stdout(figures)).print

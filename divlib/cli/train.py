@@ -1,5 +1,6 @@
 """`divlib train`."""
 
+import logging
 import shlex
 import signal
 from collections.abc import Callable, Iterator
@@ -41,6 +42,7 @@ def train(
     from divlib.training import Speed
     from divlib.training.speed import pick_device
 
+    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)  # offline, it reports each retry
     options = {
         "architecture": architecture,
         "members": members,

@@ -18,6 +18,7 @@ class Split:
     `groups`, if any, is int64 of shape (N,), and equal for images of one patient, object or the like.
     `classes`, if any, are the labels' names, by which they are matched to a model's classes.
     `reading` says which stored value became white.
+    `files` are where the images of `load_split` came from, if from files. A part of the split has none.
     """
 
     images: Tensor
@@ -25,13 +26,14 @@ class Split:
     groups: Tensor | None = None
     classes: tuple[str, ...] = ()
     reading: Reading = field(default_factory=dict)
+    files: tuple[Path, ...] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: slice | Tensor) -> "Split":
         groups = None if self.groups is None else self.groups[index]
-        return replace(self, images=self.images[index], labels=self.labels[index], groups=groups)
+        return replace(self, images=self.images[index], labels=self.labels[index], groups=groups, files=())
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
 import torch
@@ -12,22 +13,26 @@ from torch import Tensor
 
 from divlib.datasets import DATASETS, Split, load_split, load_unlabelled, warn_of_overlap
 from divlib.datasets.copies import TOO_GOOD, copies_in, units_of
+from divlib.datasets.corruptions import CORRUPTIONS
 from divlib.datasets.loading import read_images
 from divlib.evaluation import Scores, evaluate
 from divlib.evaluation.calibration import AT_ONCE, is_calibrated
 from divlib.evaluation.decisions import Rules
 from divlib.evaluation.prediction import predictions
 from divlib.evaluation.predictor import Predictor
+from divlib.metrics.calibration import image_nll
+from divlib.project.features import remember_features
 from divlib.project.folder import Project
 from divlib.project.trained import Trained
+from divlib.training.schedule import SMALL_SIDE
 
 RATES = {"coverage": 0.9, "max_error": 0.05, "false_alarms": 0.05}  # at which the decisions are tried
 
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """`images` has a row for each clean test image: its prediction, the decisions if there are `rules`, its `truth`
-    and whether it is `right`. `outside` has one for each OOD image. `files` are the test images', if known.
+    """`images` has a row for each clean test image: its prediction, the decisions if there are `rules`, its `truth`,
+    its `nll` and whether it is `right`. `outside` has one for each OOD image. `files` are the test images', if known.
     `new` is where they came from, if not from the run's data, and `cautions` are the warnings that loading gave."""
 
     trained: Trained
@@ -47,7 +52,7 @@ class Assessment:
         source: str | None,
         new: Path | None,
         ood: str | None,
-        shift: bool,
+        shift: bool | Literal["sliced", "full"],
         progress: Callable[[int, int], object] | None = None,
     ) -> "Assessment":
         """Score `new` labelled images, or else the run's own test images, whose data has perhaps moved to `source`."""
@@ -57,6 +62,9 @@ class Assessment:
         for caution in cautions:
             warnings.warn(caution, stacklevel=2)
         unfamiliar = {ood: _unfamiliar(ood, trained)} if ood else {}
+        remember_features(trained.model, [test.images, *unfamiliar.values()])
+        if shift is True and max(trained.shape[1:]) > SMALL_SIDE and len(test) >= len(CORRUPTIONS):
+            shift = "sliced"  # 95 passes over large images take far longer than training on them did
         scores = evaluate(trained.model, test, shift=shift, ood=unfamiliar, progress=progress)
         predict = Predictor(trained.model)
         rules = _rules(trained)
@@ -97,7 +105,7 @@ def _test_images(trained: Trained, source: str | None, new: Path | None) -> tupl
     test = _new_images(new, trained, learnt_from)
     for name, split in learnt_from.items():
         warn_of_overlap({name: split, "test": test})
-    return test, ()
+    return test, test.files
 
 
 def _learnt_from(project: Project, source: str | None, new: Path) -> dict[str, Split]:
@@ -136,7 +144,7 @@ def _rules(trained: Trained) -> Rules | None:
 def _rows(predict: Predictor, split: Split, rules: Rules | None) -> Iterator[pd.DataFrame]:
     for images, truth in zip(split.images.split(AT_ONCE), split.labels.split(AT_ONCE), strict=True):
         found = predictions(predict, images, rules)
-        found |= {"truth": truth, "right": found["label"] == truth}
+        found |= {"truth": truth, "right": found["label"] == truth, "nll": image_nll(found["probs"], truth)}
         if rules:
             found |= {"covered": found["set"][torch.arange(len(truth)), truth], "set_size": found["set"].sum(1)}
         yield pd.DataFrame({name: values.numpy() for name, values in found.items() if values.ndim == 1})

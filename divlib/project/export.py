@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
@@ -40,7 +41,8 @@ def export(trained: Trained, file: Path) -> None:
     if file.suffix.lower() == ".onnx" and not find_spec("onnxscript"):
         raise ValueError("ONNX needs two more packages: pip install onnx onnxscript")
     check_replaceable(file, lambda path: USAGE.encode() in path.read_bytes(), "an exported model")
-    facts = {"classes": json.dumps(trained.classes), "shape": json.dumps(trained.shape), "usage": USAGE}
+    described = {"classes": trained.classes, "shape": trained.shape, "preprocessing": _preprocessing(trained)}
+    facts = {name: json.dumps(value) for name, value in described.items()} | {"usage": USAGE}
     images = torch.rand(3, *trained.shape, generator=stream("export"))
     with atomic(file) as scratch, warnings.catch_warnings(action="ignore"):
         try:
@@ -60,6 +62,20 @@ def export(trained: Trained, file: Path) -> None:
             if reason.startswith("Constraints violated"):
                 reason = "it fixes the batch size, as `len(x)` does where `x.size(0)` would not"
             raise ValueError(f"PyTorch cannot export the network of {trained.path}: {reason}") from error
+
+
+def _preprocessing(trained: Trained) -> dict[str, Any]:
+    """The steps of `read_image`, in their order and in Pillow's terms. `white` is for files of more than 8 bits."""
+    channels, height, width = trained.shape
+    return {
+        "exif_transpose": True,
+        "white": {"integers": 65535, "floats": 1} | (trained.reading if isinstance(trained.reading, dict) else {}),
+        "background": "white",
+        "mode": "L" if channels == 1 else "RGB",
+        "size": [width, height],
+        "resample": "BILINEAR",
+        "divisor": 255,
+    }
 
 
 def _forget_sources(program: ExportedProgram) -> None:

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 from torchvision.transforms.functional import to_pil_image
 
-from divlib.datasets.corruptions import CORRUPTIONS
+from divlib.datasets.corruptions import FAMILIES
 from divlib.display import PALETTE, TEMPLATES, canvas, png, theme
 from divlib.files import atomic
 from divlib.project.assessment import Assessment
@@ -24,6 +24,7 @@ from divlib.text import printable
 
 MOST_UNCERTAIN = 24
 LARGEST_MATRIX = 20  # classes; beyond that, this many of the commonest confusions are listed
+SMALLEST_SLICE = 100  # images, for a corruption to have a row of its own
 _SIGNATURE = '<meta name="generator" content="divlib">'
 
 
@@ -38,6 +39,7 @@ def write_report(path: Path, runs: Sequence[Assessment]) -> None:
     if path.exists() and _SIGNATURE not in path.read_text(encoding="utf-8", errors="replace"):
         raise ValueError(f"{path} is not a report of divlib's, so it is left as it is: move it away")
     summary, note = comparison(runs)
+    corruptions, fewest = _corruptions(runs)
     charts = {"reliability": _reliability, "coverage": _coverage, "severity": _severity, "ood": _ood}
     if any(not _curve(run).empty for run in runs):
         charts |= {
@@ -53,7 +55,8 @@ def write_report(path: Path, runs: Sequence[Assessment]) -> None:
         classes=pd.DataFrame({run.name: recalls(run) for run in runs}).fillna("–"),
         confusions={run.name: _confusion(run) for run in runs},
         shortfalls={run.name: list(run.rules.shortfalls()) for run in runs if run.rules},
-        corruptions=_corruptions(runs),
+        corruptions=corruptions,
+        fewest=fewest,
         uncertain={run.name: _uncertain(run) for run in runs},
     )
     with atomic(path) as scratch:
@@ -128,16 +131,21 @@ def _confusion(run: Assessment) -> dict[str, Any]:
     }
 
 
-def _corruptions(runs: Sequence[Assessment]) -> pd.DataFrame:
-    """One run at every severity, or several at the highest."""
+def _corruptions(runs: Sequence[Assessment]) -> tuple[pd.DataFrame, int]:
+    """One run at every severity, or several at the highest; and the fewest images behind a cell.
+
+    Where each corruption had only a small slice of the images, a row is a whole family.
+    """
     if runs[0].scores.corruptions.empty:
-        return pd.DataFrame()
-    each = {
-        run.name: run.scores.corruptions.pivot(index="corruption", columns="severity", values="accuracy")
-        for run in runs
-    }
-    table = each[runs[0].name] if len(runs) == 1 else pd.DataFrame({name: one[5] for name, one in each.items()})
-    return table.loc[list(CORRUPTIONS)].rename(lambda name: name.replace("_", " ")).map("{:.3f}".format)
+        return pd.DataFrame(), 0
+    found = pd.concat(run.scores.corruptions.assign(run=run.name, images=len(run.images)) for run in runs)
+    if (found["count"] < found.images.clip(upper=SMALLEST_SLICE)).any():
+        found["corruption"] = found.corruption.map(FAMILIES)
+    found["right"] = found.accuracy * found["count"]
+    shown, across = (found, "severity") if len(runs) == 1 else (found[found.severity == 5], "run")
+    cells = shown.pivot_table(["right", "count"], "corruption", across, aggfunc="sum", sort=False)
+    table = (cells["right"] / cells["count"]).rename(lambda name: name.replace("_", " ")).map("{:.3f}".format)
+    return table, cells["count"].min(axis=None)
 
 
 def _uncertain(run: Assessment) -> list[dict[str, Any]]:

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from divlib import metrics
-from divlib.datasets import fingerprint
 from divlib.models import ENSEMBLES
 from divlib.project.assessment import RATES, Assessment
+from divlib.project.pairing import paired
 
 BALANCED = (
     "With --balance, the probabilities take all classes to be equally common, so the confidence of a rare label "
@@ -62,25 +62,31 @@ def comparison(runs: Sequence[Assessment]) -> tuple[pd.DataFrame, str]:
     counted = "images and their groups" if any(run.test.groups is not None for run in runs) else "images"
     note = f"In brackets is a 95% interval for the number of test {counted}. "
     note += "NLL and ECE (15 bins) are calibrated; lower is better."
-    if len({fingerprint(run.test.images, run.test.labels) for run in runs}) > 1:
-        note += " These runs were tested on different images, or at different sizes, so they do not compare directly."
-    elif len(runs) > 1:
-        note += " Training also varies with the seed: before trusting a small difference, compare a few seeds of each."
+    pairs = {run.name: paired(run, runs[0]) for run in runs[1:]}
+    if any(pairs.values()):
+        note += (
+            " Judge a difference by the rows against the first run, which are paired by image, not by overlapping "
+            "intervals. Training also varies with the seed: before trusting a small one, compare a few seeds of each."
+        )
+    shared = {pair["images"] if pair else 0 for pair in pairs.values()}
+    if shared and len(shared | {len(run.images) for run in runs}) > 1:
+        note += " These runs were not tested on the same distinct images, so their other rows do not compare directly."
     if any(run.trained.project and run.trained.project.spec.recipe.balance for run in runs):
         note += f" {BALANCED}"
-    columns = {run.name: _lines(run) for run in runs}
+    columns = {run.name: _lines(run, pairs.get(run.name)) for run in runs}
     rows = list(dict.fromkeys(row for lines in sorted(columns.values(), key=len, reverse=True) for row in lines))
     return pd.DataFrame(columns, rows).fillna("–"), note
 
 
-def _lines(run: Assessment) -> dict[str, str]:
+def _lines(run: Assessment, pair: dict[str, Any] | None) -> dict[str, str]:
     model = run.trained.model
     project = run.trained.project
     figures = figures_of(run)
     if project:
         spec = project.spec
         lines = {
-            "ensemble": f"{spec.architecture} × {spec.members}, {spec.backbone}",
+            "ensemble": f"{spec.architecture} × {spec.members}{', frozen trunk' * spec.frozen}",
+            "backbone": spec.backbone,
             "regularizer": spec.recipe.regularizer,
             "epochs, seed": f"{spec.recipe.epochs}, {spec.recipe.seed}",
         }
@@ -97,6 +103,8 @@ def _lines(run: Assessment) -> dict[str, str]:
             lines["worst class, recall"] = f"{figures['worst_class']}, {recalls(run)[figures['worst_class']]}"
         lines[f"NLL, {where}"] = f"{level['nll']:.3f}"
         lines[f"ECE, {where}"] = f"{level['ece']:.3f}"
+        if pair and not level["severity"]:
+            lines |= _against_the_first(pair)
     lines["accuracy on the surest 80%"] = f"{figures['accuracy_surest_80']:.3f}"
     lines |= {f"OOD AUROC, {score.replace('_', ' ')}": f"{one['auroc']:.3f}" for score, one in figures["ood"].items()}
     sets = f"--sets {RATES['coverage']}"
@@ -112,6 +120,15 @@ def _lines(run: Assessment) -> dict[str, str]:
     }
     decided = figures["decisions"] or {}
     return lines | {label: f"{decided[key]:.3f}" for key, label in labels.items() if decided.get(key) is not None}
+
+
+def _against_the_first(pair: dict[str, Any]) -> dict[str, str]:
+    lines = {"against the first: images": f"{pair['images']:,}; {pair['better']:,} won, {pair['worse']:,} lost"}
+    for key, label in {"accuracy": "accuracy", "nll": "NLL"}.items():
+        if key in pair:
+            p = pair[f"{key}_p"]
+            lines[f"against the first: {label}"] = f"{pair[key]:+.3f}, p " + (f"= {p:.3f}" if p >= 0.001 else "< 0.001")
+    return lines
 
 
 def recalls(run: Assessment) -> dict[str, str]:

@@ -232,7 +232,6 @@ def test_a_model_file_is_scored_on_given_images(cli, run, made):
 
 
 def test_a_timm_backbone_with_a_fixed_size_gets_it():
-    pytest.importorskip("timm")
     assert loading_options({"backbone": "timm/vit_tiny_patch16_384.augreg_in21k_ft_in1k"})["size"] == 384
     assert loading_options({"backbone": "timm/resnet18.a1_in1k"})["size"] is None
 

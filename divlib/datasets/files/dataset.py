@@ -1,6 +1,7 @@
 """The user's own data as splits that depend on the images, labels and groups alone, not on names or order."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,7 +59,7 @@ def load_path(path: Path, request: Request) -> Dataset:
         places |= {"train": train[~held], "test": train[held]}
     parts = {name: loaded.part(indices) for name, indices in places.items()}
     warn_of_shared(parts, places, loaded.ranks, copies)
-    test_files = tuple(contents.paths[index] for index in places["test"].tolist()) if contents.paths else ()
+    test_files = _files_at(places["test"], contents)
     return Dataset(parts["train"], parts["test"], classes, parts.get("validation"), test_files, every.reading)
 
 
@@ -74,7 +75,11 @@ def load_unsplit(path: Path, request: Request, trained_groups: Collection[int]) 
         pairs = zip(contents.paths, contents.groups, strict=True)
         contents = contents._replace(groups=[_known_folder(file, known) or group for file, group in pairs])
     loaded = _load(path, contents, classes, request)
-    return loaded.part(loaded.order)
+    return replace(loaded.part(loaded.order), files=_files_at(loaded.order, contents))
+
+
+def _files_at(indices: Tensor, contents: Contents) -> tuple[Path, ...]:
+    return tuple(contents.paths[index] for index in indices.tolist()) if contents.paths else ()
 
 
 def _places_of_splits(splits: Sequence[str], order: Tensor) -> dict[str, Tensor]:
