@@ -77,7 +77,8 @@ def _epochs(specs: list[Spec]) -> str:
     pretraining = [spec.recipe.pretrain_epochs for spec in specs if spec.architecture == "fdl"]
     if not pretraining:
         return epochs
-    return f"{epochs}, {'for FDL ' * (len(pretraining) < len(specs))}after {either(pretraining)} epochs of pretraining"
+    whose = "for FDL " if len(pretraining) < len(specs) else ""
+    return f"{epochs}, {whose}after {either(pretraining)} epochs of pretraining"
 
 
 def either(values: Iterable[float]) -> str:

@@ -70,7 +70,7 @@ def measured(row: Row, source: Results, columns: list[Column], setup: str | None
     return Line(source.label, scale_label(source, row), cells, len(finished), len(runs) - len(finished))
 
 
-def paired(row: Row, source: Results, columns: list[Column]) -> Line:
+def minus_independent(row: Row, source: Results, columns: list[Column]) -> Line:
     """The row minus independent training, seed by seed."""
     cells = []
     for metric, severity in columns:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from divlib.book.cells import Column, Line, measured, paired, printed
+from divlib.book.cells import Column, Line, measured, minus_independent, printed
 from divlib.book.downloads import downloads, slug
 from divlib.book.output import Output, styled
 from divlib.book.style import colour, field_label, method_label, source_label
@@ -116,7 +116,7 @@ def _lines(row: Row, sources: Sequence[Results], columns: list[Column], setups: 
         if source.runs(row) or (source is sources[0] and expected):
             lines.append(measured(row, source, columns, setups[source.label]))
         if source.runs(row) and get_method(row.method).own:
-            lines.append(paired(row, source, columns))
+            lines.append(minus_independent(row, source, columns))
     return lines
 
 

@@ -85,7 +85,8 @@ def _visible(decoded: Decoded) -> np.ndarray:
     """Values that are wholly transparent say nothing of the range."""
     if decoded.alpha is None or decoded.values.dtype == np.uint8:
         return decoded.values
-    return (decoded.values.T * (decoded.alpha.T > 0)).T
+    shown = decoded.alpha > 0
+    return decoded.values * (shown[..., None] if decoded.values.ndim == 3 else shown)
 
 
 def _bytes(values: np.ndarray, white: int) -> np.ndarray:

@@ -23,7 +23,8 @@ _GROUP = (
     "(patient|subject|participant|person|user|writer|animal|object|item|product|case|study|series|session|visit|exam"
     "|lesion|specimen|slide|video|clip|scene|track|group|individual)s?(name|code|key|no|nr|num|number)?|mrn|.*(?<!val)id"
 )
-_YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no", ""}
+_YES = {"1", "1.0", "true", "yes"}
+_NO = {"0", "0.0", "false", "no", ""}
 NEEDS_HEADINGS = "it needs a column of paths and a column of labels; head them 'path' and 'label'"
 
 
