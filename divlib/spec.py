@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import json
 import re
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_type_hints
@@ -135,7 +135,8 @@ class Spec:
         return cls.of(**FROZEN_FIELDS | fields)
 
     def fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in SPEC_TYPES} | asdict(self.recipe)
+        own = {name: getattr(self, name) for name in SPEC_TYPES}
+        return own | {name: getattr(self.recipe, name) for name in RECIPE_TYPES}
 
     def replace(self, **changes: Any) -> "Spec":
         return Spec.of(**self.fields() | changes)
@@ -276,8 +277,9 @@ class Spec:
 
     def __str__(self) -> str:
         method = self.recipe.regularizer if self.recipe.fdl_weight else "control"
-        model = f"{self.architecture}×{self.members}" + f" {self.backbone}" * (self.network == self.backbone)
-        return f"{self.id} {self.dataset}{' (held out)' * self.held_out} {model} {method} seed {self.recipe.seed}"
+        data = f"{self.dataset} (held out)" if self.held_out else self.dataset
+        network = f" {self.backbone}" if self.network == self.backbone else ""
+        return f"{self.id} {data} {self.architecture}×{self.members}{network} {method} seed {self.recipe.seed}"
 
 
 def _check_apart(source: str, noise: Tensor, scored: dict[str, Tensor]) -> None:

@@ -100,7 +100,9 @@ def described(runs: Sequence[LiveRun]) -> str:
     members = counted(either(spec.members for spec in specs), "member")
     epochs = counted(either(spec.recipe.epochs for spec in specs), "epoch")
     seeds = counted(len({spec.recipe.seed for spec in specs}), "seed")
-    images = f"{len(runs[0].data.train):,} images" + ", scored on held-out ones" * specs[0].held_out
+    images = f"{len(runs[0].data.train):,} images"
+    if specs[0].held_out:
+        images += ", scored on held-out ones"
     return f"Trained live, to illustrate and not as evidence: {data}, {images}; {members}; {epochs}; {seeds}."
 
 

@@ -27,8 +27,9 @@ _SCALES = ("#D55E00", "#009E73", "#CC79A7", "#E69F00", "#332288", "#882255")
 
 
 def use_theme() -> None:
-    layout = {"figure.constrained_layout.use": True, "figure.constrained_layout.wspace": 0.07}
-    plt.rcParams.update(THEME | layout | {"figure.figsize": (WIDTH, 2.8)})
+    plt.style.use(THEME)
+    plt.rc("figure", figsize=(WIDTH, 2.8))
+    plt.rc("figure.constrained_layout", use=True, wspace=0.07)
 
 
 def colours(frame: pd.DataFrame) -> dict[str, str] | None:

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ class Record:
     def id(self) -> str:
         return self.content["id"]
 
-    @property
+    @cached_property
     def spec(self) -> Spec:
         return Spec.stored(self.content["spec"])
 

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,7 @@ def _planned_rows(selection: Selection) -> dict[str, Row]:
     return {selection.spec(row).id: row for row in reversed(plainest_first)}
 
 
+@cache
 def _nearest_row(spec: Spec, profile: str, extent: Extent | None) -> tuple[Row, list[str]]:
     """The row that differs from a run in the fewest fields, and those fields as NAME=VALUE."""
     selection = Selection(profile, extent=lambda spec: extent)  # no images are read
