@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterable
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -57,7 +58,7 @@ def main(
     clock = "CPU time" if cpu_time else "the clock"
     print(f"{machine}, PyTorch {torch.__version__}. Threads: {threads}. Rounds: {rounds}, timed by {clock}.")
 
-    with timing.bench(threads, rounds) as bench, tempfile.TemporaryDirectory() as scratch:
+    with closing(Bench(threads, rounds)) as bench, tempfile.TemporaryDirectory() as scratch:
         if "training" in parts:
             rates(bench, "Training five ResNet-20s", training(where, bfloat16, variants, compile))
         if "prediction" in parts:
@@ -133,7 +134,7 @@ def heading(title: str, *columns: str) -> None:
 
 def rates(bench: Bench, title: str, contenders: dict[str, Contender]) -> None:
     seconds = bench.compare(title, contenders)
-    heading(title, "", "member-images a second")
+    heading(title, "contender", "member-images a second")
     for name, times in seconds.items():
         spread = f" ({1 / max(times):,.0f} to {1 / min(times):,.0f})" if len(times) > 1 else ""
         print(f"| {name} | {1 / median(times):,.0f}{spread} |")
@@ -145,7 +146,7 @@ def rates(bench: Bench, title: str, contenders: dict[str, Contender]) -> None:
 
 
 def beside_plain(bench: Bench, title: str, rows: Iterable[wide.Row]) -> None:
-    heading(title, "", "divlib, ms", "plain PyTorch, ms", "times as fast")
+    heading(title, "job", "divlib, ms", "plain PyTorch, ms", "times as fast")
     for job, *contenders in rows:
         seconds = bench.compare(job, dict(zip(("divlib", "plain PyTorch"), contenders, strict=True)))
         if len(seconds) == len(contenders):

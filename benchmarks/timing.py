@@ -6,9 +6,8 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +18,7 @@ import torch
 from divlib.training.speed import tune_process
 
 Timer: TypeAlias = Callable[[], float]  # does a job once more, and returns the seconds for each unit of it
-CPU_TIME = "DIVLIB_BENCH_CPU_TIME"  # set for the processes that are timed by their CPU time
+CPU_TIME = "DIVLIB_BENCH_CPU_TIME"  # a variable, so that the workers inherit it
 _timers: dict[str, Timer] = {}  # in a worker
 
 
@@ -53,12 +52,17 @@ class Contender:
         return cls(partial(case, *arguments, **options), tuned)
 
 
-@dataclass(frozen=True)
 class Bench:
-    """`workers` are the process without divlib's settings, and the one with them."""
+    """Keeps a process with divlib's settings and one without, so that a round costs no start-up."""
 
-    workers: list[ProcessPoolExecutor]
-    rounds: int
+    def __init__(self, threads: int, rounds: int) -> None:
+        self.threads = threads
+        self.rounds = rounds
+        self.workers = {tuned: worker(threads, tuned) for tuned in (False, True)}
+
+    def close(self) -> None:
+        for each in self.workers.values():
+            each.shutdown()
 
     def compare(self, title: str, contenders: dict[str, Contender]) -> dict[str, list[float]]:
         """Each one's seconds. They take turns, so that a drift in speed touches them all. One that fails drops out."""
@@ -73,15 +77,11 @@ class Bench:
                 except Exception as error:
                     print(f"{title}: {name} failed: {type(error).__name__}: {error}".splitlines()[0], file=sys.stderr)
                     del seconds[name]
+                    self.workers[contender.tuned].shutdown()  # it may have died, or left CUDA unusable
+                    self.workers[contender.tuned] = worker(self.threads, contender.tuned)
         if "divlib" not in seconds:
             raise ValueError(f"divlib itself failed at {title}")
         return seconds
-
-
-@contextmanager
-def bench(threads: int, rounds: int) -> Iterator[Bench]:
-    with ExitStack() as stack:
-        yield Bench([stack.enter_context(worker(threads, tuned)) for tuned in (False, True)], rounds)
 
 
 def worker(threads: int, tuned: bool) -> ProcessPoolExecutor:

@@ -116,7 +116,8 @@ def _steps(model: Model) -> int:
 
 
 def _fit(model: Model, batch: int) -> Timer:
-    recipe = divlib.Recipe(epochs=1, batch_size=batch, crop=0, flip=False, regularizer=model.regularizer)
+    method = {"pretrain_epochs": 0} if model.kind == "fdl" else {"regularizer": model.regularizer}
+    recipe = divlib.Recipe(epochs=1, batch_size=batch, crop=0, flip=False, **method)
     data = model.images(batch * (1 + _steps(model)))
     return partial(fit_seconds, model.ours(), data, recipe, divlib.Speed(device="cpu"), warm_up=1)
 
