@@ -6,6 +6,7 @@ and passes over damaged metadata. Pillow takes the other formats.
 
 import io
 import logging
+import mmap
 import re
 import warnings
 from collections.abc import Iterator
@@ -151,7 +152,8 @@ def _open_with_vips(path: Path, kind: str) -> Iterator[tuple[Any, int]]:
     """The image, whose pixels are not read yet, and its orientation."""
     import pyvips  # only here, so that the built-in data sets load without it
 
-    file = np.memmap(path, mode="r").data
+    with path.open("rb") as opened:
+        file = memoryview(mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ))
     load = getattr(pyvips.Image, f"{kind}load_source")
     strictness = "error" if kind == "tiff" else "truncated"  # the least at which damaged pixels are refused
     try:
@@ -175,7 +177,7 @@ def _metadata_of(image: Any, file: memoryview, kind: str) -> Image.Image:
 
 def _decode_with_vips(path: Path, kind: str) -> Decoded:
     with _open_with_vips(path, kind) as (image, orientation):
-        bands = image.numpy().reshape(image.height, image.width, image.bands)
+        bands = _pixels(image)
         is_cmyk = image.interpretation == "cmyk"
     if is_cmyk:
         decoded = from_pillow(Image.frombytes("CMYK", bands.shape[1::-1], bands.tobytes()))
@@ -184,6 +186,16 @@ def _decode_with_vips(path: Path, kind: str) -> Decoded:
     else:
         decoded = from_bands(bands)
     return _upright(decoded, orientation)
+
+
+def _pixels(image: Any) -> np.ndarray:
+    """As (H, W, bands). `image.numpy()` would start threads, which takes longer than decoding a small file."""
+    import pyvips
+
+    height = image.height
+    width = image.width
+    fetched = pyvips.Region.new(image).fetch(0, 0, width, height)
+    return np.frombuffer(fetched, pyvips.vimage.FORMAT_TO_TYPESTR[image.format]).reshape(height, width, -1)
 
 
 def from_bands(bands: np.ndarray) -> Decoded:
