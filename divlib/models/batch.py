@@ -54,10 +54,14 @@ class RankOne(nn.Module):
             y = self.layer(x)
             return y if self.bias is None else y + self._rows(self.bias.view(-1, self.s.size(1))[:1], y)
         layer = self.layer
-        in_one_call = self.batched or hooked(layer) or torch.compiler.is_exporting() or self._is_small(x)
-        if isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and not in_one_call:
+        in_one_call = self.batched or hooked(layer) or torch.compiler.is_exporting()
+        if isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and not (in_one_call or self._is_small(x)):
             return self._with_scaled_weights(layer, x)
-        y = layer(x * self._rows(self.r, x))
+        x = x * self._rows(self.r, x)
+        if type(layer) is nn.Conv2d and not in_one_call and x.is_cpu and x.size(0) == len(self.r):
+            y = torch.cat(list(map(layer, x.chunk(len(self.r)))))  # only for one image does PyTorch not copy the weight
+        else:
+            y = layer(x)
         y = y * self._rows(self.s, y)
         return y if self.bias is None else y + self._rows(self.bias.expand_as(self.s), y)
 
