@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from divlib.models.checks import Diverged
 from divlib.models.features import collecting_features
+from divlib.models.frozen import collecting_shared, frozen_trunk_of
 from divlib.models.inference import Inference
 
 VALUES_AT_ONCE = 2**19  # of the members' probabilities
@@ -29,9 +30,11 @@ class Predictor(Inference):
     def with_features(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Also what the members' last layers are given, side by side: (images, features), of length 1.
 
-        Where those layers are not known, as in a `CustomEnsemble`, the logits stand in.
+        Where those layers are not known, as in a `CustomEnsemble`, the logits stand in. A frozen trunk gives its own
+        features, since the heads keep only what tells the classes apart.
         """
-        with collecting_features(self.network) as calls:
+        collecting = collecting_shared if frozen_trunk_of(self.model) else collecting_features
+        with collecting(self.network) as calls:
             logits = list(self.batches(images))
         features = [torch.cat(given or list(batch), 1).cpu() for given, batch in zip(calls, logits, strict=True)]
         return *self._probabilities(torch.cat(logits, 1)), nn.functional.normalize(torch.cat(features).float())

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -34,6 +36,18 @@ class FrozenTrunk(nn.Module):
     def remember(self, keys: list[bytes], features: Tensor) -> None:
         self.rows = {key: row for row, key in enumerate(keys)}
         self.table = features
+
+
+def frozen_trunk_of(ensemble: nn.Module) -> FrozenTrunk | None:
+    return next((layer for layer in ensemble.modules() if isinstance(layer, FrozenTrunk)), None)
+
+
+@contextmanager
+def collecting_shared(tree: nn.Module) -> Iterator[list[list[Tensor]]]:
+    """A list to which each call of a TreeNet adds what its heads are given."""
+    calls: list[list[Tensor]] = []
+    with tree.get_submodule("trunk").register_forward_hook(lambda trunk, inputs, shared: calls.append(list(shared))):
+        yield calls
 
 
 def keys_of(inputs: Tensor) -> list[bytes]:

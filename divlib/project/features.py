@@ -9,7 +9,7 @@ from torch import Tensor
 from divlib.datasets import fingerprint
 from divlib.datasets.cache import stack_images
 from divlib.models import Ensemble
-from divlib.models.frozen import FrozenTrunk, keys_of
+from divlib.models.frozen import frozen_trunk_of, keys_of
 
 CHUNK = 128  # images in an entry of the cache, which is the most that a stop loses
 BATCH = 16
@@ -20,7 +20,7 @@ def remember_features(
     model: Ensemble, sets: Iterable[Tensor], progress: Callable[[int, int], object] | None = None
 ) -> None:
     """If the model has a frozen trunk, it looks these uint8 images up from now on."""
-    trunk = next((layer for layer in model.modules() if isinstance(layer, FrozenTrunk)), None)
+    trunk = frozen_trunk_of(model)
     if trunk is None:
         return
     network: Any = trunk.network.eval()

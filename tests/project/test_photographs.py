@@ -91,6 +91,11 @@ def test_arrays_are_large_above_64_pixels(side, frozen, tmp_path):
     assert Project.plan(str(tmp_path / "x.npz"), tmp_path / "run", {})[0].spec.frozen == frozen
 
 
+def test_small_images_are_enlarged_for_a_frozen_trunk_that_is_asked_for(tmp_path):
+    project, _ = Project.plan("digits", tmp_path, {"frozen": "true", "size": 28})
+    assert (project.spec.backbone, project.shape) == (defaults.TRUNK, (3, 28, 28))
+
+
 @pytest.mark.parametrize("setting", ["backbone=resnet8", "architecture=deep", "split=2"])
 def test_what_cannot_be_frozen_is_refused(setting, cli, made):
     with pytest.raises(ValueError, match="frozen=true needs a timm/ backbone"):
@@ -129,6 +134,13 @@ def test_a_stored_model_holds_its_trunk_once_unchanged_and_needs_no_download(mad
     assert model.trunk.frozen(model.prepare(images)) == pytest.approx(network((images - mean) / std).detach(), abs=1e-5)
     first, second = (branch.head[1].weight.flatten() for branch in model.branches)
     assert abs(torch.cosine_similarity(first, second, 0)) < 0.5
+
+
+def test_the_flag_rests_on_the_trunks_standardised_features(made):
+    model = divlib.load(made / "run")
+    (shared,) = model.trunk(model.prepare(Project.open(made / "run").data().validation.images / 255))
+    nearest = torch.cdist(model.calibration["features"], torch.nn.functional.normalize(shared)).amin(1)
+    assert nearest.max() < 0.01
 
 
 def test_offline_one_line_says_how_to_train_from_scratch(offline, cli, made):
