@@ -1,7 +1,5 @@
 """Two runs compared image by image, which tells far smaller differences than their two intervals do."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,13 +15,13 @@ def paired(run: Assessment, first: Assessment) -> dict[str, Any] | None:
     A group, or the copies of an image, count once. Accuracy has the exact sign test, which on single images is
     McNemar's. NLL has the t test, if both models have a temperature.
     """
-    by_file = bool(run.files and first.files)  # a file is known at any size
-    ours, theirs = (_rows(one, one.files if by_file else ()) for one in (run, first))
+    by_file = run.trained.shape != first.trained.shape
+    ours, theirs = (_rows(one, by_file) for one in (run, first))
     shared = theirs.index.intersection(ours.index)
     if shared.empty:
         return None
     gains = ours.loc[shared, ["right", "nll"]] - theirs.loc[shared, ["right", "nll"]]
-    totals = gains.groupby(theirs.unit[shared]).sum()
+    totals = gains.groupby(theirs.unit.loc[shared]).sum()
     better = int((totals.right > 0).sum())
     worse = int((totals.right < 0).sum())
     found = {
@@ -39,7 +37,11 @@ def paired(run: Assessment, first: Assessment) -> dict[str, Any] | None:
     return found
 
 
-def _rows(run: Assessment, files: Sequence[Path]) -> pd.DataFrame:
-    """A row for each different file, or without `files` for each different image."""
-    keys = [str(file.resolve()) for file in files] or [digest.hex() for digest in content_digests(run.test.images)]
-    return run.images[["right", "nll"]].astype(float).assign(unit=run.units.numpy()).groupby(pd.Index(keys)).first()
+def _rows(run: Assessment, by_file: bool) -> pd.DataFrame:
+    """The test images, indexed by their files or their pixels, and by a count that tells equal ones apart."""
+    if by_file and run.files:
+        keys = pd.Series([str(file.resolve()) for file in run.files])
+    else:
+        keys = pd.Series([digest.hex() for digest in content_digests(run.test.images)])
+    rows = run.images[["right", "nll"]].astype(float).assign(unit=run.units.numpy())
+    return rows.set_index([keys, keys.groupby(keys).cumcount()])

@@ -70,7 +70,7 @@ def comparison(runs: Sequence[Assessment]) -> tuple[pd.DataFrame, str]:
         )
     shared = {pair["images"] if pair else 0 for pair in pairs.values()}
     if shared and len(shared | {len(run.images) for run in runs}) > 1:
-        note += " These runs were not tested on the same distinct images, so their other rows do not compare directly."
+        note += " These runs were not tested on the same images, so their other rows do not compare directly."
     if any(run.trained.project and run.trained.project.spec.recipe.balance for run in runs):
         note += f" {BALANCED}"
     columns = {run.name: _lines(run, pairs.get(run.name)) for run in runs}

@@ -227,6 +227,8 @@ def test_a_model_file_is_scored_on_given_images(cli, run, made):
     with pytest.raises(ValueError, match="with --test"):
         cli("evaluate", "alone.safetensors")
     both = json.loads(cli("evaluate", "alone.safetensors", run, "--test", made / "new", "--no-shift", "--json", "-"))
+    pair = both[1].pop("against_first")
+    assert (pair["images"], pair["accuracy"], pair["accuracy_p"], pair["nll_p"]) == (both[0]["images"], 0, 1, 1)
     own = {"run": "", "warnings": []}
     assert both[0] | own == both[1] | own and Path("alone.report.html").exists()
 

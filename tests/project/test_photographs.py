@@ -198,10 +198,10 @@ def test_runs_of_different_sizes_are_paired_by_file(cli, made):
 
 def assessed(right, nll, units):
     return SimpleNamespace(
-        files=[Path(str(number)) for number in range(len(right))],
+        test=SimpleNamespace(images=(torch.arange(len(right)) % 256).byte().view(-1, 1, 1, 1)),
         images=pd.DataFrame({"right": right, "nll": nll}),
         units=torch.as_tensor(units),
-        trained=SimpleNamespace(model=SimpleNamespace(temperature=1.0)),
+        trained=SimpleNamespace(shape=(1, 1, 1), model=SimpleNamespace(temperature=1.0)),
     )
 
 
