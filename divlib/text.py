@@ -101,3 +101,8 @@ def printable(text: str) -> str:
     """Spell out what a file's name may hold and a screen must not get: invalid Unicode, and escape codes."""
     plain = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda code: repr(code[0])[1:-1], text)
     return plain.encode(errors="backslashreplace").decode()
+
+
+def first_line(message: object) -> str:
+    """Of an error or a program's output, for a message that must fit on one."""
+    return str(message).strip().partition("\n")[0]

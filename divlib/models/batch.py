@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from divlib.models.ensemble import Ensemble
-from divlib.models.folding import fold, is_plain, with_weights
+from divlib.models.folding import fold, with_weights
 from divlib.models.inference import Folded, as_logits
 from divlib.models.internals import hooked, move_forward_hooks
-from divlib.models.kernels.convolution import conv2d, conv2d_in_parts
+from divlib.models.kernels.convolution import conv2d_in_parts
 from divlib.models.kernels.tensors import predicting
 from divlib.models.layers import Conv2d
-from divlib.models.members import Backbone, Options, check_members, draw_members, last_layer
+from divlib.models.members import Backbone, Options, check_members, draw_members
+from divlib.models.surgery import weighted_layers
 from divlib.randomness import stream
 
 FEW_VALUES = 2**18  # in a member's input to one of divlib's convolutions
@@ -73,15 +74,14 @@ class RankOne(nn.Module):
         return each < self.layer.weight.numel()
 
     def _with_scaled_weights(self, layer: nn.Conv2d, x: Tensor) -> Tensor:
-        ours = isinstance(layer, Conv2d)
-        geometry = layer.stride, layer.padding, layer.dilation, layer.groups
+        geometry: Any = layer.stride, layer.padding, layer.dilation, layer.groups
         weights, biases = zip(*map(self.weights, range(len(self.r))), strict=True)
-        if ours and self.bias is None and (y := conv2d_in_parts(x, weights, *geometry)) is not None:
-            return y
-        convolve: Any = conv2d if ours else torch.conv2d
-        return torch.cat(
-            [convolve(*each, *geometry) for each in zip(x.chunk(len(self.r)), weights, biases, strict=True)]
-        )
+        if isinstance(layer, Conv2d) and self.bias is None:
+            y = conv2d_in_parts(x, weights, *geometry)
+            if y is not None:
+                return y
+        members = zip(x.chunk(len(self.r)), weights, biases, strict=True)
+        return torch.cat([torch.conv2d(*member, *geometry) for member in members])
 
     def weights(self, member: int) -> tuple[Tensor, Tensor | None]:
         """The weight and bias of the ordinary layer that this member amounts to."""
@@ -118,7 +118,7 @@ class BatchEnsemble(Ensemble):
         super().__init__(drawn, members, options, spread=spread, seed=seed)
         self.network = nn.Sequential(*drawn.networks)
         spread = (0.05 if self.pretrained else 0.5) if spread is None else spread
-        last = last_layer(self.network)
+        last = weighted_layers(self.network)[-1]
         random = stream(seed, "rank one")
         # PyTorch's attention never calls its layers, so they need no vectors.
         closed = nn.MultiheadAttention | nn.TransformerEncoderLayer
@@ -135,10 +135,6 @@ class BatchEnsemble(Ensemble):
             self.network.set_submodule(name, wrappers[layer])
         if not self.layers():
             raise ValueError("BatchEnsemble found no plain Conv2d or Linear layer in the backbone")
-
-    @staticmethod
-    def members_in(state: Mapping[str, Tensor]) -> int:
-        return next((len(state[key]) for key in state if key.endswith(".r") and f"{key[:-1]}layer.weight" in state), 0)
 
     def arrange_for(self, state: Mapping[str, Tensor]) -> None:
         """divlib 0.1.0 left the bare layer, with no vectors or bias, at a second name. Its weights need that."""
@@ -169,10 +165,6 @@ class BatchEnsemble(Ensemble):
 
     def member_weights(self) -> Tensor:
         return torch.cat(list(self.own_parameters()), dim=1)
-
-    def is_as_built(self) -> bool:
-        plain = (is_plain(x) or (isinstance(x, RankOne) and not hooked(x)) for x in self.network.modules())
-        return self.ours and not hooked(self) and all(plain)
 
     @torch.no_grad()
     def folded(self) -> nn.Module:

@@ -1,6 +1,6 @@
 """Ensembles whose members are separate networks, on a shared trunk or none."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, Self, Unpack, final
 
@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from divlib.models.copying import copied
 from divlib.models.ensemble import Ensemble
-from divlib.models.folding import fold, is_plain
+from divlib.models.folding import fold
 from divlib.models.inference import Folded
-from divlib.models.internals import hooked
 from divlib.models.members import Backbone, Drawn, Options, as_member, draw_members
 from divlib.models.normalization import Normalize, expected, take_over
 from divlib.models.running import on_copies, run_batched, run_looped, run_on_streams
@@ -34,10 +33,6 @@ class Branched(Ensemble):
             networks = [branch for _, branch in parts]
         self.branches = nn.ModuleList(networks)
 
-    @staticmethod
-    def members_in(state: Mapping[str, Tensor]) -> int:
-        return len({key.split(".")[1] for key in state if key.startswith("branches.")})
-
     def member_logits(self, inputs: Tensor) -> Tensor:
         shared = (inputs,) if self.trunk is None else self.trunk(inputs)
         if self.batched and self.alike:
@@ -56,10 +51,6 @@ class Branched(Ensemble):
 
     def member_weights(self) -> Tensor:
         return torch.stack([torch.cat([p.flatten() for p in branch.parameters()]) for branch in self.branches])
-
-    def is_as_built(self) -> bool:
-        parts = [self.branches] if self.trunk is None else [self.trunk, self.branches]
-        return self.ours and not hooked(self) and all(is_plain(layer) for part in parts for layer in part.modules())
 
     def folded(self) -> nn.Module:
         if not self.is_as_built():

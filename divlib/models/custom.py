@@ -1,6 +1,6 @@
 """An ensemble of the user's own design."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import final
 
 from torch import Tensor, nn
@@ -35,10 +35,6 @@ class CustomEnsemble(Ensemble):
         super().__init__(Drawn([module], pretrained=True), members, {"mean": mean, "std": std})
         self.blueprints = [None]  # no name describes it, whatever it was made from
         self.module = module
-
-    @staticmethod
-    def members_in(state: Mapping[str, Tensor]) -> None:
-        return None
 
     def member_logits(self, inputs: Tensor) -> Tensor:
         logits = self.module(inputs)

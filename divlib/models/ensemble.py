@@ -72,11 +72,6 @@ class Ensemble(nn.Module, ABC):
         self.memory_format = torch.channels_last if all(map(_takes_any_layout, networks)) else torch.contiguous_format
         nn.ModuleList(networks).to(memory_format=self.memory_format)  # type: ignore[call-overload]
 
-    @staticmethod
-    @abstractmethod
-    def members_in(state: Mapping[str, Tensor]) -> int | None:
-        """How many members a state dict of this kind of ensemble holds, if it shows."""
-
     @abstractmethod
     def member_logits(self, inputs: Tensor) -> Tensor:
         """What the members return for images that `prepare` has normalised."""
@@ -91,7 +86,7 @@ class Ensemble(nn.Module, ABC):
 
     def is_as_built(self) -> bool:
         """Whether the networks are divlib's own, and nothing has hooked them or put other layers into them."""
-        return False
+        return self.ours and all(map(is_plain, self.modules()))
 
     def folded(self) -> nn.Module:
         """What to predict with: a faster twin with the present weights if it `is_as_built`, or else itself."""

@@ -1,6 +1,7 @@
 """The ensemble of Das and Dutta Roy: identical networks under a learned head."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any, Unpack, final
 
 import torch
@@ -9,7 +10,8 @@ from torch.nn import functional as F
 
 from divlib.models.branched import Branched
 from divlib.models.inference import as_logits
-from divlib.models.members import Backbone, Options, draw_members, output_layer
+from divlib.models.members import Backbone, Options, draw_members
+from divlib.models.surgery import output_layer
 from divlib.text import check_name
 
 
@@ -54,15 +56,12 @@ class FDLEnsemble(Branched):
         def keep(layer: nn.Module, inputs: Any, output: Tensor) -> None:
             outputs.append(output.clone())  # the next layer may work in place
 
-        layers = [branch.get_submodule(name) for branch in self.branches for name in self.layers]
-        hooks = [layer.register_forward_hook(keep) for layer in layers]
-        try:
-            inputs = self.prepare(images)
+        inputs = self.prepare(images)
+        with ExitStack() as hooks:
             for branch in self.branches:
+                for name in self.layers:
+                    hooks.enter_context(branch.get_submodule(name).register_forward_hook(keep))
                 branch(inputs if self.ours else inputs.clone())
-        finally:
-            for hook in hooks:
-                hook.remove()
         each = len(outputs) // self.members
         # A mean over elements ignores their order, so keep the one they have in memory.
         flat = [x.movedim(1, -1) if x.ndim == 4 and not x.is_contiguous() else x for x in outputs]

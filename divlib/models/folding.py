@@ -5,22 +5,22 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, fx, nn
-from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from divlib.models.internals import hooked
 from divlib.models.kernels.block import shortcut
-from divlib.models.layers import BatchNorm2d, Conv2d, GlobalPool
-from divlib.models.normalization import Normalize
+from divlib.models.kernels.prediction import folded_weights
+from divlib.models.layers import BatchNorm2d, Conv2d
 from divlib.models.resnet import Block
 
-_OURS = {Block, Conv2d, BatchNorm2d, GlobalPool, Normalize}
-_PYTORCHS = {nn.Module, nn.ModuleList, nn.Sequential, nn.GroupNorm, nn.ReLU, nn.MaxPool2d, nn.Flatten, nn.Linear}
-_KNOWN = _OURS | _PYTORCHS
+_CONTAINERS = {nn.Module, nn.ModuleList, nn.ParameterDict, nn.Sequential}
+_PYTORCHS = _CONTAINERS | {nn.GroupNorm, nn.ReLU, nn.MaxPool2d, nn.Flatten, nn.Linear}
 
 
 def is_plain(layer: nn.Module) -> bool:
-    """Whether it is of a class that divlib builds with, and has no hook."""
-    return (type(layer) in _KNOWN or isinstance(layer, fx.GraphModule)) and not hooked(layer)
+    """Whether it is of a class that divlib defines or builds with, and has no hook."""
+    kind = type(layer)
+    known = kind in _PYTORCHS or kind.__module__.startswith("divlib.") or isinstance(layer, fx.GraphModule)
+    return known and not hooked(layer)
 
 
 @torch.no_grad()
@@ -69,10 +69,10 @@ def _fold_pair(network: nn.Module, first: str, second: str) -> bool:
     norm = network.get_submodule(second)
     if not (isinstance(conv, Conv2d) and isinstance(norm, BatchNorm2d)):
         return False
-    if norm.running_mean is None or norm.running_var is None:
+    weights = folded_weights(conv, norm)
+    if weights is None:
         return False
-    statistics = norm.running_mean, norm.running_var, norm.eps
-    conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *statistics, norm.weight, norm.bias)
+    conv.weight, conv.bias = weights
     network.set_submodule(second, nn.Identity())
     return True
 

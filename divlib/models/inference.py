@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from divlib.models.running import run_looped
+from divlib.text import first_line
 
 if TYPE_CHECKING:
     from divlib.models.ensemble import Ensemble
@@ -98,8 +99,7 @@ def explaining_failure(images: Tensor) -> Iterator[None]:
     except torch.OutOfMemoryError:
         raise
     except (RuntimeError, AssertionError, TypeError, AttributeError) as error:
-        reason = str(error).partition("\n")[0]
         raise ValueError(
             f"the network did not return one tensor of logits for images of shape {tuple(images.shape[1:])}: "
-            f"{type(error).__name__}: {reason}"
+            f"{type(error).__name__}: {first_line(error)}"
         ) from error

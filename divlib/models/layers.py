@@ -11,15 +11,16 @@ from divlib.models.kernels.tensors import add_and_activate, predicting, suits_ke
 
 
 class Conv2d(nn.Conv2d):
-    """Can also add a `shortcut` to its output and take the ReLU, in the same pass."""
+    """Can also add a `shortcut` to its output and take the ReLU; in prediction, in the same pass."""
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
         if predicting() and (y := predict(self, None, x, shortcut, relu)) is not None:
             return y
-        if self.padding_mode != "zeros":
-            return add_and_activate(super().forward(x), shortcut, relu)
-        geometry = self.stride, self.padding, self.dilation, self.groups
-        return conv2d(x, self.weight, self.bias, *geometry, shortcut=shortcut, relu=relu)
+        if self.padding_mode == "zeros":
+            y = conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+        else:
+            y = super().forward(x)
+        return add_and_activate(y, shortcut, relu)
 
 
 class BatchNorm2d(nn.BatchNorm2d):
@@ -28,18 +29,8 @@ class BatchNorm2d(nn.BatchNorm2d):
     def forward(self, x: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
         if isinstance(x, fx.Proxy):  # stay one node, as PyTorch's layers do, or the graph would fix the mode
             return x.tracer.create_proxy("call_module", x.tracer.path_of_module(self), (x,), {})
-        if not (self.training and suits_kernels(x)):
-            return add_and_activate(super().forward(x), shortcut, relu)
-        mean = variance = None
-        momentum = self.momentum or 0.0
-        if self.track_running_stats and self.num_batches_tracked is not None:
-            mean = self.running_mean
-            variance = self.running_var
-            self.num_batches_tracked.add_(1)
-            if self.momentum is None:
-                momentum = 1 / float(self.num_batches_tracked)
-        weights = self.weight, self.bias
-        return batch_norm(x, mean, variance, *weights, True, momentum, self.eps, shortcut=shortcut, relu=relu)
+        y = batch_norm(self, x, shortcut, relu)
+        return add_and_activate(super().forward(x), shortcut, relu) if y is None else y
 
 
 class GlobalPool(nn.Module):

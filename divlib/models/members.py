@@ -1,17 +1,17 @@
 """From one network to members that start different."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias, TypedDict
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from divlib.models.backbones import blueprint_of, is_ours
+from divlib.models.backbones import is_ours
 from divlib.models.copying import copied
 from divlib.models.internals import AnyBatchNorm, BatchOrInstanceNorm
-from divlib.models.surgery import weighted_layers_in_order
+from divlib.models.surgery import output_layer
 from divlib.randomness import seeded
 
 MOST_MEMBERS = 1024  # a number above it is a mistake
@@ -33,7 +33,11 @@ class Drawn(NamedTuple):
 
 
 def draw_members(backbone: Backbone, count: int, options: Options) -> Drawn:
-    """Member i depends on the seed and i alone, so ensembles of any kind and size pair up by seed."""
+    """Member i depends on the seed and i alone, so ensembles of any kind and size pair up by seed.
+
+    Networks that a function draws anew each time are kept as they are. Otherwise pretrained members get a new last
+    layer; divlib's own networks, and trained ones that are not to be kept, are reset; and the rest are shuffled.
+    """
     if not callable(backbone):
         raise ValueError(f"the backbone must be an nn.Module or a function that makes one, not {backbone!r}")
     check_members(count)
@@ -153,22 +157,6 @@ def _looks_untrained(layer: nn.Module) -> bool:
 
 def batch_norms(network: nn.Module) -> list[AnyBatchNorm]:
     return [layer for layer in network.modules() if isinstance(layer, AnyBatchNorm)]
-
-
-def output_layer(network: nn.Module) -> str:
-    """The Linear or Conv2d that the network uses last, or where tracing cannot tell, its `last_layer`."""
-    if blueprint_of(network) is None:
-        with suppress(Exception):  # tracing runs the user's code, which may fail in any way
-            return weighted_layers_in_order(copied(network).eval())[-1]
-    return last_layer(network)
-
-
-def last_layer(network: nn.Module) -> str:
-    """The Linear or Conv2d that the network defines last."""
-    names = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    if not names:
-        raise ValueError("the backbone has no Linear or Conv2d layer")
-    return names[-1]
 
 
 def _reset(network: nn.Module) -> None:

@@ -15,7 +15,7 @@ from divlib.text import check_name
 
 NoiseMode = Literal["joint", "separate", "untracked", "frozen"]
 NOISE_MODES = get_args(NoiseMode)
-_PLACE = re.compile(r"^(trunk|branches\.\d+|network\.0|module)\.")  # what an ensemble puts before its backbone's names
+_PLACE = re.compile(r"^(trunk|branches\.\d+|network\.0)\.")  # what an ensemble puts before its backbone's names
 
 
 def forward_with_noise(

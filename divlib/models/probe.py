@@ -16,7 +16,7 @@ TOLERANCES = {"exact": 1e-3, "rounded": 3e-2}  # as a share of the largest logit
 
 def outputs_of(model: Ensemble, shape: Sequence[int]) -> dict[str, Tensor]:
     """The tensor to store beside the weights."""
-    return {PREFIX + _precision(model): _logits(model, shape, seed=0)}
+    return {PREFIX + _precision(model): logits(model, shape)}
 
 
 def computes(model: Ensemble, shape: Sequence[int], stored: Mapping[str, Tensor]) -> bool:
@@ -25,11 +25,11 @@ def computes(model: Ensemble, shape: Sequence[int], stored: Mapping[str, Tensor]
     A network that is random even in eval mode cannot be known in this way, and passes.
     """
     for precision, theirs in stored.items():
-        ours = _logits(model, shape, seed=0)
+        ours = logits(model, shape)
         share = TOLERANCES["exact" if precision == _precision(model) == "exact" else "rounded"]
         tolerance = share * ours.nan_to_num(0, 0, 0).abs().max().item()
         if theirs.shape != ours.shape or not torch.allclose(theirs.float(), ours, 0, tolerance, equal_nan=True):
-            return not torch.allclose(_logits(model, shape, seed=1), ours, 0, tolerance / 10, equal_nan=True)
+            return not torch.allclose(logits(model, shape, seed=1), ours, 0, tolerance / 10, equal_nan=True)
     return True
 
 
@@ -41,7 +41,7 @@ def _precision(model: Ensemble) -> str:
 
 
 @torch.no_grad()
-def _logits(model: Ensemble, shape: Sequence[int], seed: int) -> Tensor:
+def logits(model: Ensemble, shape: Sequence[int], seed: int = 0) -> Tensor:
     """The images are noise from whole numbers, which no version of PyTorch draws or rounds otherwise."""
     count = torch.arange(2 * math.prod(shape))
     pixels = count.square() % 65521 % 256

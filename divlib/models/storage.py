@@ -16,15 +16,14 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from divlib.files import parse_stored
 from divlib.models import container, probe
 from divlib.models.backbones import LARGEST, Blueprint
-from divlib.models.branched import DeepEnsemble
+from divlib.models.branched import Branched, DeepEnsemble
 from divlib.models.copying import copied
 from divlib.models.custom import CustomEnsemble
 from divlib.models.ensemble import Ensemble, pop_all
-from divlib.models.inference import evaluating, explaining_failure
 from divlib.models.kinds import ENSEMBLES
 from divlib.models.normalization import Normalize, normalizers
-from divlib.randomness import seeded, stream
-from divlib.text import check_name
+from divlib.randomness import seeded
+from divlib.text import check_name, first_line
 
 FORMAT = 3
 KINDS: dict[str, Any] = {kind.cls.__name__: kind.cls for kind in ENSEMBLES.values()}
@@ -127,8 +126,7 @@ def _restore(header: Header, tensors: dict[str, Tensor], path: Path, model: Any 
     try:
         ensemble = model if isinstance(model, Ensemble) else _build(header, tensors, model)
     except (ValueError, TypeError, RuntimeError, OverflowError) as error:
-        reason = str(error).partition("\n")[0]
-        raise ValueError(f"{path} is damaged, or holds another network: {reason}") from error
+        raise ValueError(f"{path} is damaged, or holds another network: {first_line(error)}") from error
     ensemble.train().eval()  # the mode that it was saved in, and nothing that a layer has cached in that mode
     container.fill(ensemble, tensors, path)
     ensemble.temperature = header.temperature
@@ -147,7 +145,10 @@ def _build(header: Header, tensors: dict[str, Tensor], network: Any) -> Ensemble
     kind = KINDS[header.ensemble]
     members = header.arguments["members"]
     described = header.backbone
-    if kind.members_in(tensors) not in (members, None) or (isinstance(described, list) and len(described) != members):
+    branches = {key.split(".")[1] for key in tensors if key.startswith("branches.")}
+    wrong_count = issubclass(kind, Branched) and members != len(branches)
+    wrong_list = isinstance(described, list) and len(described) != len(branches)
+    if wrong_count or wrong_list:
         raise ValueError(f"its header and its tensors disagree on the number of members, {members}")
     if network is None and isinstance(described, list):
         network = [_build_within(blueprint, tensors) for blueprint in described]
@@ -183,16 +184,15 @@ def _build_within(blueprint: Blueprint, tensors: dict[str, Tensor]) -> nn.Module
         return blueprint.build(download=False)
 
 
-@torch.no_grad()
 def _rebuilds(model: Ensemble, header: Header, path: Path) -> bool:
     """Whether `load` would give a model that computes the same, whatever has been done to this one's layers."""
     try:
         twin = _restore(header, model.weights(), path).to(next(model.parameters()))
     except ValueError:
         return False
-    images = torch.rand(2, *model.shape or (3, 224, 224), generator=stream("probe")).to(next(model.parameters()))
+    shape = model.shape or (3, 224, 224)
     try:
-        with evaluating(model), explaining_failure(images):
-            return torch.allclose(model(images), twin(images), rtol=1e-4, atol=1e-5, equal_nan=True)
+        ours, rebuilt = (probe.logits(one, shape) for one in (model, twin))
     except ValueError:  # it takes images of another shape
         return str(model) == str(twin)
+    return torch.allclose(ours, rebuilt, rtol=1e-4, atol=1e-5, equal_nan=True)

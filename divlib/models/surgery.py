@@ -1,12 +1,15 @@
-"""Cutting a network in two, and finding the order of its layers, with torch.fx."""
+"""Cutting a network in two, and finding its last layer, with torch.fx."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import torch
 from torch import fx, nn
 
+from divlib.models.backbones import blueprint_of
+from divlib.models.copying import copied
 from divlib.models.internals import has_own_forward_hook
-from divlib.text import check_name
+from divlib.text import check_name, first_line
 
 
 def split(network: nn.Module, layer: str) -> tuple[nn.Module, nn.Module]:
@@ -43,12 +46,24 @@ def split(network: nn.Module, layer: str) -> tuple[nn.Module, nn.Module]:
     return fx.GraphModule(network, trunk), fx.GraphModule(network, branch)
 
 
-def weighted_layers_in_order(network: nn.Module) -> list[str]:
-    """The name of a Linear or Conv2d each time that the network calls one or reads its weight."""
-    weighted = {name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
-    nodes = _Tracer(lambda name: any(inner.startswith(f"{name}.") for inner in weighted)).trace(network).nodes
-    used = [node.target.removesuffix(".weight") for node in nodes if node.op in ("call_module", "get_attr")]
-    return [name for name in used if name in weighted]
+def output_layer(network: nn.Module) -> str:
+    """The Linear or Conv2d that the network uses last, or where tracing cannot tell, that it defines last."""
+    weighted = weighted_layers(network)
+    if blueprint_of(network) is None:
+        tracer = _Tracer(lambda name: any(inner.startswith(f"{name}.") for inner in weighted))
+        with suppress(Exception):  # tracing runs the user's code, which may fail in any way
+            nodes = tracer.trace(copied(network).eval()).nodes
+            used = [node.target.removesuffix(".weight") for node in nodes if node.op in ("call_module", "get_attr")]
+            return [name for name in used if name in weighted][-1]
+    return weighted[-1]
+
+
+def weighted_layers(network: nn.Module) -> list[str]:
+    """The names of its Linear and Conv2d layers, in the order that it defines them."""
+    names = [name for name, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    if not names:
+        raise ValueError("the backbone has no Linear or Conv2d layer")
+    return names
 
 
 class _Tracer(fx.Tracer):
@@ -69,7 +84,7 @@ def _trace(network: nn.Module, layer: str) -> list[fx.Node]:
     try:
         in_eval, in_training = (_Tracer(holds_the_cut).trace(network.train(mode)) for mode in (False, True))
     except Exception as error:
-        reason = str(error).partition("\n")[0]
+        reason = first_line(error)
         raise ValueError(f"cannot split before {layer!r}: torch.fx cannot trace the network ({reason})") from error
     if str(in_eval) != str(in_training):
         raise ValueError(

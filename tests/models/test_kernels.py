@@ -24,7 +24,8 @@ import divlib
 from divlib import BatchEnsemble, DeepEnsemble, FDLEnsemble, Recipe, Speed, TreeNet, fit
 from divlib.evaluation.predictor import Predictor
 from divlib.models import kernels
-from divlib.models.kernels import compiler, convolution, normalisation
+from divlib.models.kernels import compiler, convolution
+from divlib.models.layers import BatchNorm2d
 from divlib.models.resnet import Block
 from divlib.training.step import adversarial, objective
 
@@ -94,16 +95,21 @@ def test_outputs_and_gradients_equal_torchs(images, size, inputs, outputs, strid
     shift=st.sampled_from([0, 50]),
     shortcut=st.booleans(),
     relu=st.booleans(),
+    momentum=st.sampled_from([0.3, None]),
     threads=st.integers(1, 3),
 )
-def test_batch_norm_and_its_gradients_equal_torchs(shape, shift, shortcut, relu, threads):
+def test_batch_norm_and_its_gradients_equal_torchs(shape, shift, shortcut, relu, momentum, threads):
     channels = shape[1]
     tensors = normal(*shape) + shift, normal(channels) + 1, normal(channels).flip(0), normal(*shape).flip(0)
 
     def results(dtype):
         x, weight, bias, other = leaves = [tensor.to(dtype, copy=True).requires_grad_() for tensor in tensors]
-        running, tail = torch.ones(2, channels, dtype=dtype), {"shortcut": other if shortcut else None, "relu": relu}
-        y = normalisation.batch_norm(x, *running, weight, bias, True, 0.3, 0.1, **tail)
+        running = torch.ones(2, channels, dtype=dtype)
+        state = {"weight": weight, "bias": bias, "running_mean": running[0], "running_var": running[1]}
+        layer = BatchNorm2d(channels, eps=0.1, momentum=momentum)
+        layer.num_batches_tracked += 2
+        y = torch.func.functional_call(layer, state, (x, other if shortcut else None, relu))
+        assert layer.num_batches_tracked == 3
         assert ("_Normalisation" in y.grad_fn.name()) == (dtype == torch.float32)
         return y, running, *torch.autograd.grad(y, leaves[: 3 + shortcut], normal(*shape).roll(1).to(dtype))
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from divlib.models.kernels import compiler
 from divlib.models.kernels.convolution import Convolution, fits
-from divlib.models.kernels.normalisation import Norm, Settings, plain_norm
+from divlib.models.kernels.normalisation import Norm, count_batch, norm_fits, plain_norm
 from divlib.models.kernels.tensors import channels_last, needs_plain_gradients, plain_gradients, suits_kernels
 
 
@@ -25,40 +25,29 @@ def shortcut(x: Tensor, added: int) -> Tensor:
 def residual(x: Tensor, added: int, layers: Sequence[Any]) -> Tensor | None:
     """The output of a block whose `layers` are conv1, bn1, conv2 and bn2; None if they must run one by one."""
     conv1, bn1, conv2, bn2 = layers
-    if len(x) == 1:
-        return None
     inputs = x.shape[1]
-    outputs = x.shape[1] + added
-    if not _plain_convolution(conv1, x, (outputs, inputs), 2 if added else 1):
+    outputs = inputs + added
+    supported = (
+        len(x) > 1
+        and _plain_convolution(conv1, x, inputs, outputs, stride=2 if added else 1)
+        and _plain_convolution(conv2, x, outputs, outputs, stride=1)
+        and all(norm.training and norm.momentum is not None and norm_fits(norm, outputs) for norm in (bn1, bn2))
+    )
+    kernels = supported and compiler.library_for(inputs, outputs)
+    if not kernels:
         return None
-    if not _plain_convolution(conv2, x, (outputs, outputs), 1):
-        return None
-    settings = [_settings(bn1, outputs), _settings(bn2, outputs)]
-    kernels = compiler.library_for(inputs, outputs) if all(settings) else None
-    if kernels is None:
-        return None
-    for norm in (bn1, bn2):
-        if norm.track_running_stats:
-            norm.num_batches_tracked.add_(1)
+    settings = count_batch(bn1), count_batch(bn2)
     weights = conv1.weight, bn1.weight, bn1.bias, conv2.weight, bn2.weight, bn2.bias
     return _Block.apply(x, *weights, added, settings, kernels)
 
 
-def _plain_convolution(layer: nn.Conv2d, x: Tensor, channels: tuple[int, int], stride: int) -> bool:
+def _plain_convolution(layer: nn.Conv2d, x: Tensor, inputs: int, outputs: int, stride: int) -> bool:
     return (
         layer.bias is None
-        and (len(layer.weight), layer.stride, layer.padding_mode) == (channels[0], (stride, stride), "zeros")
+        and (len(layer.weight), layer.stride, layer.padding_mode) == (outputs, (stride, stride), "zeros")
         and suits_kernels(x, layer.weight)
-        and fits(layer.weight, channels[1], stride, layer.padding, layer.dilation, layer.groups)
+        and fits(layer.weight, inputs, stride, layer.padding, layer.dilation, layer.groups)
     )
-
-
-def _settings(layer: nn.BatchNorm2d, channels: int) -> Settings | None:
-    if not layer.training or layer.momentum is None:
-        return None
-    running = (layer.running_mean, layer.running_var) if layer.track_running_stats else (None, None)
-    settings = Settings(*running, layer.momentum, layer.eps)
-    return settings if settings.fit(channels, layer.weight, layer.bias) else None
 
 
 class _Block(torch.autograd.Function):
@@ -72,8 +61,8 @@ class _Block(torch.autograd.Function):
         b = conv1.output()
         y = conv1.output()
         skipped = channels_last(shortcut(x, ctx.added))
-        bn1 = Norm(a, True, weight=weight1, bias=bias1, **ctx.settings[0]._asdict())
-        bn2 = Norm(b, True, weight=weight2, bias=bias2, shortcut=skipped, **ctx.settings[1]._asdict())
+        bn1 = Norm(a, True, weight=weight1, bias=bias1, **ctx.settings[0])
+        bn2 = Norm(b, True, weight=weight2, bias=bias2, shortcut=skipped, **ctx.settings[1])
         conv1.forward(a, after=bn1)
         Convolution(ctx.kernels, a, filters2, 1).forward(b, before=bn1, after=bn2)
         compiler.call(ctx.kernels, "normalise", bn2, y)
@@ -105,8 +94,8 @@ class _Block(torch.autograd.Function):
         return dx, dfilters1, dweight1, dbias1, dfilters2, dweight2, dbias2, None, None, None
 
 
-def _plain(added: int, settings: Sequence[Settings], x: Tensor, *weights: Tensor) -> Tensor:
+def _plain(added: int, settings: Any, x: Tensor, *weights: Tensor) -> Tensor:
     filters1, weight1, bias1, filters2, weight2, bias2 = weights
     a = torch.conv2d(x, filters1, None, 2 if added else 1, 1)
-    b = torch.conv2d(plain_norm(a, weight1, bias1, settings[0].eps).relu(), filters2, None, 1, 1)
-    return (plain_norm(b, weight2, bias2, settings[1].eps) + shortcut(x, added)).relu()
+    b = torch.conv2d(plain_norm(a, weight1, bias1, settings[0]["eps"]).relu(), filters2, None, 1, 1)
+    return (plain_norm(b, weight2, bias2, settings[1]["eps"]) + shortcut(x, added)).relu()

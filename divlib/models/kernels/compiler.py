@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from divlib.files import atomic
+from divlib.text import first_line
 
 FLAGS = ("-O3", "-mfma", "-ffp-contract=fast", "-fopenmp", "-fPIC", "-shared")
 INSTRUCTIONS = {16: "-mavx512f", 8: "-mavx2"}  # by the floats in a vector
@@ -45,7 +46,7 @@ def library(lanes: int) -> ctypes.CDLL | None:
     try:
         return _load(command)
     except (OSError, subprocess.CalledProcessError) as error:
-        reason = (getattr(error, "stderr", "") or str(error)).strip().partition("\n")[0]
+        reason = first_line(getattr(error, "stderr", "") or error)
         warnings.warn(f"could not compile the CPU kernels, so PyTorch's own run instead: {reason}", stacklevel=2)
         return None
 

@@ -12,7 +12,6 @@ from torch import Tensor
 from divlib.models.kernels import compiler
 from divlib.models.kernels.normalisation import Norm
 from divlib.models.kernels.tensors import (
-    add_and_activate,
     channels_last,
     needs_plain_gradients,
     plain_gradients,
@@ -33,21 +32,14 @@ def conv2d(
     padding: Any = 0,
     dilation: Any = 1,
     groups: int = 1,
-    *,
-    shortcut: Tensor | None = None,
-    relu: bool = False,
 ) -> Tensor:
     """Stands in for `torch.conv2d`, and leaves to it whatever the kernel cannot do."""
     geometry = stride, padding, dilation, groups
-    wanted = not (predicting() and has_few_pixels(input)) and suits_kernels(input, weight, bias, shortcut)
+    wanted = not (predicting() and has_few_pixels(input)) and suits_kernels(input, weight, bias)
     kernels = wanted and kernels_for(input, weight, bias, *geometry)
     if not kernels:
-        return add_and_activate(torch.conv2d(input, weight, bias, *geometry), shortcut, relu)
-    layer = Convolution(kernels, input, weight, stride)
-    bias = None if bias is None else bias.contiguous()
-    if not torch.is_grad_enabled() and layer.can_add(shortcut):
-        return layer.forward(layer.output(), bias=bias, shortcut=shortcut, relu=relu)
-    return add_and_activate(_Convolution.apply(input, bias, layer.stride, kernels, weight), shortcut, relu)
+        return torch.conv2d(input, weight, bias, *geometry)
+    return _Convolution.apply(input, None if bias is None else bias.contiguous(), stride, kernels, weight)
 
 
 def conv2d_in_parts(input: Tensor, weights: Sequence[Tensor], stride: Any, *geometry: Any) -> Tensor | None:
@@ -95,16 +87,12 @@ class Convolution:
         self.kernels = kernels
         self.x = x
         self.weight = weight
-        self.stride = stride
         self.winograd = stride == 1 and min(height, width) >= SMALLEST
         self.shape = (ctypes.c_long * 7)(images, height, width, inputs, outputs, stride, self.winograd)
         self.size = images, outputs, math.ceil(height / stride), math.ceil(width / stride)
 
     def output(self) -> Tensor:
         return torch.empty(self.size, dtype=self.x.dtype, device=self.x.device, memory_format=torch.channels_last)
-
-    def can_add(self, shortcut: Tensor | None) -> bool:
-        return shortcut is None or shortcut.shape == self.size
 
     def filters(self) -> Tensor:
         """The weight as the C code takes it."""

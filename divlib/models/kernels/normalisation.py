@@ -2,38 +2,15 @@
 
 import ctypes
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
+from torch import Tensor, nn
 
 from divlib.models.kernels import compiler
-from divlib.models.kernels.tensors import (
-    add_and_activate,
-    channels_last,
-    needs_plain_gradients,
-    plain_gradients,
-    suits_kernels,
-)
+from divlib.models.kernels.tensors import channels_last, needs_plain_gradients, plain_gradients, suits_kernels
 
 _ARRAYS = "x shortcut dy dshortcut y weight bias running_mean running_var statistics gradients sums"
-
-
-class Settings(NamedTuple):
-    """What a batch norm has besides its weight and bias."""
-
-    running_mean: Tensor | None
-    running_var: Tensor | None
-    momentum: float
-    eps: float
-
-    def fit(self, channels: int, weight: Tensor | None, bias: Tensor | None) -> bool:
-        running = [] if self.running_mean is self.running_var is None else [self.running_mean, self.running_var]
-        return all(
-            x is not None and x.is_cpu and x.dtype == torch.float32 and x.shape == (channels,) and x.is_contiguous()
-            for x in (weight, bias, *running)
-        )
 
 
 class Norm(ctypes.Structure):
@@ -56,33 +33,40 @@ class Norm(ctypes.Structure):
         super().__init__(x.numel() // channels, channels, relu, eps, momentum, **pointers)
 
 
-def batch_norm(
-    input: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-    *,
-    shortcut: Tensor | None = None,
-    relu: bool = False,
-) -> Tensor:
-    """Stands in for `F.batch_norm`, and leaves to it whatever the kernel cannot do."""
-    settings = Settings(running_mean, running_var, momentum, eps)
+def batch_norm(layer: nn.BatchNorm2d, x: Tensor, shortcut: Tensor | None, relu: bool) -> Tensor | None:
+    """layer(x) + shortcut and its ReLU, with or without either; None unless the kernel can."""
     supported = (
-        training
-        and suits_kernels(input, shortcut)
-        and settings.fit(input.shape[1], weight, bias)
-        and (shortcut is None or shortcut.shape == input.shape)
-        and input.numel() > input.shape[1]
+        layer.training
+        and suits_kernels(x, shortcut)
+        and norm_fits(layer, x.shape[1])
+        and (shortcut is None or shortcut.shape == x.shape)
+        and x.numel() > x.shape[1]
     )
-    kernels = compiler.library_for(input.shape[1]) if supported else None
-    if kernels:
-        return _Normalisation.apply(input, weight, bias, shortcut, relu, settings, kernels)
-    y = F.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
-    return add_and_activate(y, shortcut, relu)
+    kernels = supported and compiler.library_for(x.shape[1])
+    if not kernels:
+        return None
+    return _Normalisation.apply(x, layer.weight, layer.bias, shortcut, relu, count_batch(layer), kernels)
+
+
+def norm_fits(layer: nn.BatchNorm2d, channels: int) -> bool:
+    running = [layer.running_mean, layer.running_var] if layer.track_running_stats else []
+    return all(
+        x is not None and x.is_cpu and x.dtype == torch.float32 and x.shape == (channels,) and x.is_contiguous()
+        for x in (layer.weight, layer.bias, *running)
+    )
+
+
+def count_batch(layer: Any) -> dict[str, Any]:
+    """Count a batch as PyTorch's layer does, and return the settings that `Norm` takes for it."""
+    if not layer.track_running_stats:
+        return {"eps": layer.eps}
+    count = layer.num_batches_tracked.add_(1)
+    return {
+        "eps": layer.eps,
+        "momentum": 1 / count.item() if layer.momentum is None else layer.momentum,
+        "running_mean": layer.running_mean,
+        "running_var": layer.running_var,
+    }
 
 
 def plain_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
@@ -99,17 +83,17 @@ class _Normalisation(torch.autograd.Function):
         bias: Tensor,
         shortcut: Tensor | None,
         relu: bool,
-        settings: Settings,
+        settings: dict[str, Any],
         kernels: ctypes.CDLL,
     ) -> Tensor:
         y = torch.empty_like(x)
         shortcut = None if shortcut is None else channels_last(shortcut)
-        norm = Norm(x, relu, weight=weight, bias=bias, shortcut=shortcut, **settings._asdict())
+        norm = Norm(x, relu, weight=weight, bias=bias, shortcut=shortcut, **settings)
         compiler.call(kernels, "moments", norm)
         compiler.call(kernels, "normalise", norm, y)
         ctx.kernels = kernels
         ctx.relu = relu
-        ctx.eps = settings.eps
+        ctx.eps = settings["eps"]
         ctx.added = shortcut is not None
         ctx.save_for_backward(x, weight, bias, norm.found, y if relu else None)
         return y
@@ -117,15 +101,11 @@ class _Normalisation(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias, statistics, y = ctx.saved_tensors
-        unused = (None,) * 3
         if needs_plain_gradients(dy):
             dy = dy if y is None else dy * (y > 0)
             dshortcut = dy if ctx.needs_input_grad[3] else None
-            return (
-                *plain_gradients(partial(plain_norm, eps=ctx.eps), (x, weight, bias), dy),
-                dshortcut,
-                *unused,
-            )
+            plain = partial(plain_norm, eps=ctx.eps)
+            return *plain_gradients(plain, (x, weight, bias), dy), dshortcut, None, None, None
 
         dy = channels_last(dy)
         dx = torch.empty_like(x)
@@ -135,4 +115,4 @@ class _Normalisation(torch.autograd.Function):
         compiler.call(ctx.kernels, "moments_back", norm)
         compiler.call(ctx.kernels, "normalise_back", norm, dx)
         dbias, dweight = norm.found
-        return dx, dweight, dbias, dshortcut, *unused
+        return dx, dweight, dbias, dshortcut, None, None, None

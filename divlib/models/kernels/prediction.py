@@ -56,22 +56,27 @@ def predict(conv: nn.Conv2d, norm: Any, x: Tensor, shortcut: Tensor | None, relu
             return None
         _PREPARED[conv] = prepared
     layer = Convolution(prepared.kernels, x, weight, conv.stride)
-    if not layer.can_add(shortcut):
+    if shortcut is not None and shortcut.shape != layer.size:
         return None
     return layer.forward(layer.output(), prepared.filters, bias=prepared.bias, shortcut=shortcut, relu=relu)
 
 
+def folded_weights(conv: nn.Conv2d, norm: Any) -> tuple[nn.Parameter, nn.Parameter] | None:
+    """The weight and bias of the one convolution that does the work of both, if the norm has running statistics."""
+    if norm.running_mean is None or norm.running_var is None or len(norm.running_mean) != len(conv.weight):
+        return None
+    statistics = norm.running_mean, norm.running_var, norm.eps
+    return fuse_conv_bn_weights(conv.weight, conv.bias, *statistics, norm.weight, norm.bias)
+
+
 def _prepare(conv: nn.Conv2d, norm: Any, x: Tensor, source: list[Any]) -> _Prepared | None:
-    weight = conv.weight
-    bias = conv.bias
-    kernels = kernels_for(x, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+    kernels = kernels_for(x, conv.weight, conv.bias, conv.stride, conv.padding, conv.dilation, conv.groups)
     if kernels is None or conv.padding_mode != "zeros":
         return None
-    if norm is not None:
-        if norm.running_mean is None or norm.running_var is None or norm.running_mean.shape != weight.shape[:1]:
-            return None
-        statistics = norm.running_mean, norm.running_var, norm.eps
-        weight, bias = fuse_conv_bn_weights(weight, bias, *statistics, norm.weight, norm.bias)
+    weights = (conv.weight, conv.bias) if norm is None else folded_weights(conv, norm)
+    if weights is None:
+        return None
+    weight, bias = weights
     filters = Convolution(kernels, x, weight, conv.stride).filters()
     return _Prepared(source, kernels, filters.clone(), None if bias is None else bias.clone())
 
