@@ -25,9 +25,10 @@ from divlib.randomness import seeded, stream
 from divlib.regularizers import REGULARIZERS
 from divlib.text import check_name, coerce
 from divlib.training.checkpoint import normalisation_of
+from divlib.training.checks import check_feasible
 from divlib.training.memory import check_copies
-from divlib.training.recipe import FDL_FIELDS, FROZEN_RECIPE, NOISE_FIELDS, RECIPE_TYPES, Recipe, check_range, imported
-from divlib.training.step import check_feasible
+from divlib.training.recipe import FDL_FIELDS, FROZEN_RECIPE, NOISE_FIELDS, RECIPE_TYPES, Recipe, check_range
+from divlib.training.terms import imported
 
 UNLABELLED = (*BUILTIN, "photos")
 SHARED_BY_CHANCE = 0.01  # of the scored images: large sets have a few images in common

@@ -21,8 +21,8 @@ from divlib.regularizers import REGULARIZERS, define
 from divlib.spec import Spec
 from divlib.study.papers.selection import Selection
 from divlib.study.records import Record
-from divlib.training.recipe import declaration
 from divlib.training.step import objective
+from divlib.training.terms import declaration
 
 CPU = Speed(device="cpu")
 MINE = """

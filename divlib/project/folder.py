@@ -19,8 +19,8 @@ from divlib.project.features import remember_features
 from divlib.project.run_file import Loading, Origin, Seen, read_run, write_run
 from divlib.spec import Spec, check_fields, import_user_code
 from divlib.training import Speed, fit
+from divlib.training.checks import check_feasible
 from divlib.training.recipe import going_on
-from divlib.training.step import check_feasible
 
 RUN, CHECKPOINT, MODEL, CURVE = "run.json", "checkpoint.safetensors", "model.safetensors", "curve.csv"
 

@@ -10,18 +10,21 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import SGD, Adadelta, Adam, Optimizer
 
-from divlib.models import Ensemble, container, probe
+from divlib.datasets import fingerprint
+from divlib.models import Ensemble, FDLEnsemble, container, probe
 from divlib.models.ensemble import pop_all
 from divlib.models.normalization import Statistics
+from divlib.training.batches import Batches
 from divlib.training.recipe import FROZEN_RECIPE, Recipe, going_on
 from divlib.training.trainer import Trainer
 
 FORMAT = 2
 NORMALISATION = "the normalisation"  # the name of that fingerprint
 SECONDS_BETWEEN_SAVES = 20.0
+DROPOUTS = nn.Dropout | nn.Dropout1d | nn.Dropout2d | nn.Dropout3d | nn.AlphaDropout | nn.FeatureAlphaDropout
 STATES: dict[type[Optimizer], set[str]] = {
     Adam: {"step", "exp_avg", "exp_avg_sq"},
     Adadelta: {"step", "square_avg", "acc_delta"},
@@ -63,16 +66,14 @@ class Header(msgspec.Struct):
 
 
 class Checkpoint:
-    """`data` identifies the training images, and `shape` is theirs."""
+    """The file of a run on `batches` of images of `shape`, whose noise is drawn from `pool` if there is one."""
 
-    def __init__(
-        self, path: Path, trainer: Trainer, data: str | int, fingerprints: dict[str, str], shape: torch.Size
-    ) -> None:
+    def __init__(self, path: Path, trainer: Trainer, batches: Batches, shape: torch.Size, pool: Tensor | None) -> None:
         self.path = path
         self.trainer = trainer
         self.recipe = trainer.recipe
-        self.data = data
-        self.fingerprints = fingerprints
+        self.data = batches.identity()
+        self.fingerprints = batches.fingerprints() | _fingerprints(trainer.model, pool)
         self.ensemble = type(trainer.model).__name__
         self.shape = shape
         self.saved_at = time.monotonic()
@@ -186,3 +187,15 @@ def lighten(full: Path, light: Path) -> None:
     position = header.position
     position.restarts = sorted({*position.restarts, position.step})
     header.write(light, container.halved(weights))
+
+
+def _fingerprints(model: Ensemble, pool: Tensor | None) -> dict[str, str]:
+    """What else a checkpoint depends on, that the shapes of its tensors do not show."""
+    backbones = sorted({(blueprint.name, blueprint.stride) for blueprint in model.blueprints if blueprint})
+    return {
+        "the backbone": str(backbones),
+        NORMALISATION: str(model.normalize.statistics),
+        "the choice of layers": str(model.layers if isinstance(model, FDLEnsemble) else None),
+        "the dropout": str(sorted({layer.p for layer in model.modules() if isinstance(layer, DROPOUTS)})),
+        "the noise": "" if pool is None else fingerprint(pool),
+    }

@@ -1,10 +1,9 @@
 """What a step sees: augmented images, and noise. Both depend on the seed and the step alone."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
+from divlib.datasets import Split, as_images
 from divlib.datasets.augment import augment
 from divlib.models.normalization import unnormalised
 from divlib.randomness import band_noise, frequencies, seeded, stream
@@ -20,7 +19,12 @@ def augmented(images: Tensor, recipe: Recipe, step: int, name: str = "augmentati
     """From uint8 to floats in 0..1. `name` is that of the random stream."""
     crop = recipe.padding(images.shape)
     random = stream(recipe.seed, name, step, device=images.device)
-    return _AUGMENTATIONS[recipe.augmentation](augment(images, crop, recipe.flip, random), random)
+    images = augment(images, crop, recipe.flip, random)
+    if recipe.augmentation == "gaussian":
+        return _gaussian(images, random)
+    if recipe.augmentation == "augmix":
+        return _augmix(images, random)
+    return images / 255
 
 
 def _gaussian(images: Tensor, random: torch.Generator) -> Tensor:
@@ -34,13 +38,6 @@ def _augmix(images: Tensor, random: torch.Generator) -> Tensor:
 
     with seeded(random.initial_seed(), "augmix", device=images.device):
         return torch.cat([AugMix(all_ops=False)(group) for group in images.split(AUGMIX_GROUP)]) / 255
-
-
-_AUGMENTATIONS: dict[str, Callable[[Tensor, torch.Generator], Tensor]] = {
-    "none": lambda images, random: images / 255,
-    "gaussian": _gaussian,
-    "augmix": _augmix,
-}
 
 
 def noise_like(images: Tensor, recipe: Recipe, step: int, pool: Tensor | None, model: nn.Module) -> Tensor:
@@ -75,3 +72,20 @@ def noise_like(images: Tensor, recipe: Recipe, step: int, pool: Tensor | None, m
         "images": lambda: drawn() / 255,
         "training": lambda: augmented(drawn(), recipe, step, "noise augmentation"),
     }[recipe.noise_source]()
+
+
+def noise_pool(recipe: Recipe, noise: Tensor | None, images: Tensor, train: object) -> Tensor | None:
+    """The images that the recipe draws its noise from, if it does: `noise`, or those of `train`."""
+    wanted = recipe.uses_noise and recipe.noise_source == "images"
+    if wanted != (noise is not None):
+        raise ValueError('noise images go with a recipe that has noise_source="images" and a regularizer such as sd')
+    if recipe.uses_noise and recipe.noise_source == "training":
+        if not isinstance(train, Split):
+            raise ValueError(
+                'noise_source="training" needs the training images as arrays, not as a Dataset or DataLoader'
+            )
+        return train.images
+    pool = None if noise is None else as_images(noise).to(images.device)
+    if pool is not None and pool.shape[1:] != images.shape[1:]:
+        raise ValueError(f"the noise images have shape {tuple(pool.shape[1:])}, not {tuple(images.shape[1:])}")
+    return pool

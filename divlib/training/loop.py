@@ -3,37 +3,35 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from divlib import metrics
-from divlib.datasets import Split, as_images, fingerprint
+from divlib.datasets import Split
 from divlib.datasets.classes import names_after
 from divlib.datasets.sources import as_one_split, check_labels
-from divlib.models import BatchEnsemble, CustomEnsemble, Ensemble, FDLEnsemble
-from divlib.models.checks import Diverged, check_ensemble, check_trainable, count_classes, trains_on_one_image
-from divlib.models.copying import copied
+from divlib.models import Ensemble, FDLEnsemble
+from divlib.models.checks import Diverged, check_ensemble, count_classes
 from divlib.models.inference import Inference, evaluating
 from divlib.randomness import seeded
 from divlib.training.batches import Batches
-from divlib.training.checkpoint import NORMALISATION, Checkpoint, Position, recipe_for
+from divlib.training.checkpoint import Checkpoint, Position, recipe_for
+from divlib.training.checks import check_model, smallest_batch
 from divlib.training.fdl import FDLTrainer
-from divlib.training.memory import check_memory
+from divlib.training.inputs import noise_pool
 from divlib.training.recipe import Recipe
-from divlib.training.speed import WARM_UP_STEPS, Speed, no_subnormals
-from divlib.training.step import RegularizedTrainer, check_feasible
-from divlib.training.trainer import STATISTICS, Trainer
+from divlib.training.speed import Speed, no_subnormals
+from divlib.training.step import RegularizedTrainer
+from divlib.training.trainer import STATISTICS, Trainer, batching_wins
 
 VALIDATION = {"validation_accuracy": metrics.accuracy, "validation_nll": metrics.nll, "validation_ece": metrics.ece}
 STEPS_BETWEEN_READS = 50  # reading a loss makes the host wait for the GPU
-TIMED_STEPS = 5
-DROPOUTS = nn.Dropout | nn.Dropout1d | nn.Dropout2d | nn.Dropout3d | nn.AlphaDropout | nn.FeatureAlphaDropout
 
 
 def fit(
@@ -73,10 +71,10 @@ def fit(
     device = torch.device(str(speed.device))
     batches = Batches(train, recipe.batch_size, recipe.seed, device, recipe.balance, model.classes)
     images, labels = next(batches.epoch(0))
-    classes = _check_model(model, recipe, images, speed)
-    batches.expect(classes, _smallest_batch(model, recipe, images))
+    classes = check_model(model, recipe, images, bool(speed.bf16))
+    batches.expect(classes, smallest_batch(model, recipe, images))
     model.classes = names_after(train, model.classes, classes)
-    pool = _noise_pool(recipe, noise, images, batches.source)
+    pool = noise_pool(recipe, noise, images, batches.source)
     held_out = _held_out(model, validation)
 
     def trainer_for(model: Ensemble) -> Trainer:
@@ -87,15 +85,12 @@ def fit(
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), no_subnormals():
         model.train()
         if speed.batched == "measure":
-            model.batched = _batching_wins(model, trainer_for, images, labels)
+            model.batched = batching_wins(model, trainer_for, images, labels)
         else:
             model.batched = bool(speed.batched)
         trainer = trainer_for(model)
         try:
-            store = None
-            if path is not None:
-                fingerprints = batches.fingerprints() | _fingerprints(model, pool)
-                store = Checkpoint(path, trainer, batches.identity(), fingerprints, images.shape[1:])
+            store = None if path is None else Checkpoint(path, trainer, batches, images.shape[1:], pool)
             run = _Run(trainer, batches, store, held_out, measure)
             model.temperature = None
             model.calibration = {}
@@ -178,7 +173,7 @@ class _Run:
         at.curve.append({"epoch": len(at.curve) + 1, **means, "weight_norm": norm, **cost, **self._validate()})
         if self.measure:
             with self._between_epochs():
-                at.curve[-1] |= self.measure(len(at.curve))
+                at.curve[-1] |= {name: float(value) for name, value in self.measure(len(at.curve)).items()}
         at.spent = [0.0, 0.0]
         self.totals.zero_()
 
@@ -210,44 +205,6 @@ def _clocks() -> tuple[float, float]:
     return time.perf_counter(), time.process_time()
 
 
-def _check_model(model: Ensemble, recipe: Recipe, images: Tensor, speed: Speed) -> int:
-    """Move the model to the images, refuse what cannot work, and return the number of classes."""
-    check_memory(model, recipe, images, bool(speed.bf16))
-    check_trainable(model, images)
-    classes = count_classes(model, images)
-    if not model.alike and any(term.on == "weights" for term in recipe.declarations):
-        raise ValueError(f"{recipe.regularizer} compares the members' weights, so they must have one architecture")
-    if isinstance(model, FDLEnsemble) and recipe.terms:
-        raise ValueError(f"an FDLEnsemble has its own losses, so it cannot take the regularizer {recipe.regularizer}")
-    if recipe.split_batch and not (isinstance(model, BatchEnsemble) and len(images) >= model.members):
-        raise ValueError("split_batch needs a BatchEnsemble, and a batch with an image for each member")
-    if isinstance(model, CustomEnsemble) and recipe.uses_noise and recipe.noise_until is not None:
-        raise ValueError("noise_until cannot be used with an ensemble of your own")
-    check_feasible(recipe, model.members, classes)
-    return classes
-
-
-def _smallest_batch(model: Ensemble, recipe: Recipe, images: Tensor) -> int:
-    fewest = 1 if trains_on_one_image(model, images) else 2
-    return max(fewest, model.members) if recipe.split_batch else fewest
-
-
-def _noise_pool(recipe: Recipe, noise: Tensor | None, images: Tensor, train: Any) -> Tensor | None:
-    wanted = recipe.uses_noise and recipe.noise_source == "images"
-    if wanted != (noise is not None):
-        raise ValueError('noise images go with a recipe that has noise_source="images" and a regularizer such as sd')
-    if recipe.uses_noise and recipe.noise_source == "training":
-        if not isinstance(train, Split):
-            raise ValueError(
-                'noise_source="training" needs the training images as arrays, not as a Dataset or DataLoader'
-            )
-        return train.images
-    pool = None if noise is None else as_images(noise).to(images.device)
-    if pool is not None and pool.shape[1:] != images.shape[1:]:
-        raise ValueError(f"the noise images have shape {tuple(pool.shape[1:])}, not {tuple(images.shape[1:])}")
-    return pool
-
-
 def _held_out(model: Ensemble, validation: Any) -> Split | None:
     if validation is None:
         return None
@@ -255,36 +212,3 @@ def _held_out(model: Ensemble, validation: Any) -> Split | None:
         split = as_one_split(validation, model.classes)
     check_labels(split.labels, count_classes(model, split.images[:2].to(model.device)))
     return split
-
-
-def _fingerprints(model: Ensemble, pool: Tensor | None) -> dict[str, str]:
-    """What else a checkpoint depends on, that the shapes of its tensors do not show."""
-    backbones = sorted({(blueprint.name, blueprint.stride) for blueprint in model.blueprints if blueprint})
-    return {
-        "the backbone": str(backbones),
-        NORMALISATION: str(model.normalize.statistics),
-        "the choice of layers": str(model.layers if isinstance(model, FDLEnsemble) else None),
-        "the dropout": str(sorted({layer.p for layer in model.modules() if isinstance(layer, DROPOUTS)})),
-        "the noise": "" if pool is None else fingerprint(pool),
-    }
-
-
-def _batching_wins(model: Ensemble, trainer_for: Callable[[Ensemble], Trainer], images: Tensor, labels: Tensor) -> bool:
-    seconds = {False: math.inf, True: math.inf}
-    for batched in seconds:
-        twin = copied(model)
-        twin.batched = batched
-        with suppress(RuntimeError), seeded("measure", device=images.device):  # not every layer can be batched
-            trainer = trainer_for(twin)
-            _seconds(trainer, images, labels, WARM_UP_STEPS + 1)
-            seconds[batched] = _seconds(trainer, images, labels, TIMED_STEPS)
-    return seconds[True] < seconds[False]
-
-
-def _seconds(trainer: Trainer, images: Tensor, labels: Tensor, repeats: int) -> float:
-    """The time to take the trainer's last step that many times."""
-    start = time.perf_counter()
-    for _ in range(repeats):
-        statistics = trainer.step(trainer.steps - 1, images, labels)
-    statistics.cpu()  # waits for the device
-    return time.perf_counter() - start

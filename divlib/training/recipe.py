@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeVar, get_type_hints
 from divlib import user_code
 from divlib.models.noise import NoiseMode
 from divlib.regularizers import ADP_ALPHA, ADP_BETA, ADP_ENTROPY, REGULARIZERS, Entropy, Regularizer
-from divlib.text import check_name, coerce
+from divlib.text import coerce
+from divlib.training.terms import canonical, declaration, imported, terms_of
 
 _POSITIVE = ("epochs", "batch_size", "lr", "noise_batch", "members", "width", "stride", "size", "max_side", "protocol")
 NoiseSource = Literal["uniform", "weak", "adversarial", "images", "low_pass", "high_pass", "grey", "training"]
@@ -149,7 +150,7 @@ class Recipe:
 
     @property
     def terms(self) -> list[str]:
-        return [term for term in _terms(self.regularizer) if term != "none"]
+        return [term for term in terms_of(self.regularizer) if term != "none"]
 
     @cached_property
     def declarations(self) -> list[Regularizer]:
@@ -165,11 +166,6 @@ class Recipe:
     def has_loss(self) -> bool:
         """Whether any term is more than a batch of noise."""
         return any(term not in REGULARIZERS or REGULARIZERS[term].function for term in self.terms)
-
-    @property
-    def weights(self) -> dict[str, float]:
-        """The regularizer's terms and their weights. ADP's default is settled by `for_members`."""
-        return {term: self.weight(declaration(term)) for term in self.terms}
 
     @property
     def uses_noise(self) -> bool:
@@ -227,39 +223,6 @@ class Recipe:
 
 
 RECIPE_TYPES = get_type_hints(Recipe)
-
-
-def canonical(regularizer: str) -> str:
-    """One spelling for each combination: divlib's terms in a fixed order, then the user's own."""
-    given = [name.strip() for name in regularizer.split("+")]
-    own = sorted(set(filter(user_code.is_own, given)))
-    names = [name.lower().replace("-", "_") for name in given if name not in own]
-    for name in names:
-        check_name("regularizer", name, ("none", *REGULARIZERS, "MODULE:FUNCTION"))
-    text = "+".join([*(term for term in REGULARIZERS if term in names), *own]) or "none"
-    return user_code.keeping_functions(text, [regularizer])
-
-
-def imported(regularizer: str) -> str:
-    """Import the user's own terms, and give them their labels."""
-    terms = [user_code.label(term) if user_code.is_own(term) else term for term in _terms(canonical(regularizer))]
-    for term in filter(user_code.is_own, terms):
-        declaration(term)
-    return user_code.keeping_functions("+".join(terms), terms)
-
-
-def _terms(regularizer: str) -> list[str]:
-    terms = regularizer.split("+")
-    return [user_code.keeping_functions(term, [regularizer]) for term in terms] if ":" in regularizer else terms
-
-
-def declaration(term: str) -> Regularizer:
-    if term in REGULARIZERS:
-        return REGULARIZERS[term]
-    declared = getattr(user_code.function(term), "regularizer", None)
-    if not isinstance(declared, Regularizer):
-        raise ValueError(f"{user_code.unhashed(term)} is not marked as a regularizer: use @divlib.regularizers.define")
-    return declared
 
 
 def going_on(said: dict[str, Any], stored: dict[str, Any], place: object) -> dict[str, Any]:

@@ -9,14 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from divlib.models import Ensemble
-from divlib.text import check_name
+from divlib.text import check_name, first_line
 from divlib.training.graphs import Graphs, on_capture_stream
 
 WARM_UP_STEPS = 3
@@ -139,18 +139,14 @@ class FastPaths:
         self.speed = speed
         self.calls: Counter[Hashable] = Counter()
         self.graphs = Graphs()
-        self.compilations: dict[Callable[..., Any], Callable[..., Any]] = {}
+        self.compile = cache(partial(torch.compile, dynamic=False))
 
     def autocast(self) -> torch.autocast:
         enabled = bool(self.speed.bf16)
         return torch.autocast(self.model.device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if not self.speed.compile:
-            return function
-        if function not in self.compilations:
-            self.compilations[function] = torch.compile(function, dynamic=False)
-        return self.compilations[function]
+        return self.compile(function) if self.speed.compile else function
 
     def run(self, update: Callable[..., Tensor], phase: Hashable, *inputs: Tensor) -> Tensor:
         """`update(phase, *inputs)`. Each phase and size of batch has its own graph."""
@@ -187,5 +183,4 @@ class FastPaths:
 
 
 def _warn(action: str, error: Exception, kind: type[Warning] = UserWarning) -> None:
-    reason = str(error).strip().partition("\n")[0]
-    warnings.warn(f"could not {action}, so it runs plainly: {reason}", kind, stacklevel=2)
+    warnings.warn(f"could not {action}, so it runs plainly: {first_line(error)}", kind, stacklevel=2)

@@ -1,6 +1,5 @@
 """One training step of a regularized ensemble, from its batch to the update of its weights."""
 
-from functools import cache
 from typing import Any, Literal, final
 
 import torch
@@ -10,7 +9,6 @@ from torch.optim import Adam
 from divlib.models import BatchEnsemble, Ensemble, forward_with_noise
 from divlib.models.features import collecting_features
 from divlib.models.noise import forward_beside_noise, untracked
-from divlib.regularizers import REGULARIZERS
 from divlib.training.inputs import augmented, noise_like
 from divlib.training.recipe import Recipe
 from divlib.training.speed import Speed
@@ -132,19 +130,3 @@ def parameter_groups(model: Ensemble, recipe: Recipe) -> list[dict[str, Any]]:
         {"params": [p for p in parameters if p in factors], "weight_decay": 0, "eps": eps},
     ]
     return [group for group in groups if group["params"]]
-
-
-def check_feasible(recipe: Recipe, members: int, classes: int) -> None:
-    """Raise now what the built-in regularizers would raise at the first step."""
-    if members < 2 and recipe.has_loss:
-        raise ValueError(f"the regularizer {recipe.regularizer} needs at least 2 members")
-    for name in recipe.terms:
-        if name in REGULARIZERS:
-            _call_on_zeros(name, members, classes)
-
-
-@cache
-def _call_on_zeros(name: str, members: int, classes: int) -> None:
-    term = REGULARIZERS[name]
-    if term.function and term.on != "weights":
-        term(torch.zeros(members, 1, classes), torch.zeros(1, dtype=torch.int64), Recipe())

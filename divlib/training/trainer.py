@@ -1,8 +1,10 @@
 """What the loop asks of a way to train, and the pieces that the two ways share."""
 
 import math
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -11,10 +13,13 @@ from torch.nn import functional as F
 from torch.optim import Optimizer
 
 from divlib.models import Ensemble
+from divlib.models.copying import copied
+from divlib.randomness import seeded
 from divlib.training.recipe import Recipe
-from divlib.training.speed import FastPaths, Speed
+from divlib.training.speed import WARM_UP_STEPS, FastPaths, Speed
 
 STATISTICS = ("loss", "cross_entropy", "regularizer", "accuracy")
+TIMED_STEPS = 5
 
 
 class Trainer(ABC):
@@ -57,3 +62,25 @@ def cross_entropy(logits: Tensor, labels: Tensor, kind: str = "mean") -> Tensor:
 def statistics(loss: Tensor, task: Tensor, diversity: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     accuracy = (logits.argmax(-1) == labels).to(loss.dtype).mean()
     return torch.stack([loss, task, diversity, accuracy]).detach()
+
+
+def batching_wins(model: Ensemble, trainer_for: Callable[[Ensemble], Trainer], images: Tensor, labels: Tensor) -> bool:
+    """Whether a copy of the model steps sooner with its members batched than looped."""
+    seconds = {False: math.inf, True: math.inf}
+    for batched in seconds:
+        twin = copied(model)
+        twin.batched = batched
+        with suppress(RuntimeError), seeded("measure", device=images.device):  # not every layer can be batched
+            trainer = trainer_for(twin)
+            _seconds(trainer, images, labels, WARM_UP_STEPS + 1)
+            seconds[batched] = _seconds(trainer, images, labels, TIMED_STEPS)
+    return seconds[True] < seconds[False]
+
+
+def _seconds(trainer: Trainer, images: Tensor, labels: Tensor, repeats: int) -> float:
+    """The time to take the trainer's last step that many times."""
+    start = time.perf_counter()
+    for _ in range(repeats):
+        statistics = trainer.step(trainer.steps - 1, images, labels)
+    statistics.cpu()  # waits for the device
+    return time.perf_counter() - start

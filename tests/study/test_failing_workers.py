@@ -42,6 +42,6 @@ def test_a_failure_is_one_plain_line(fail, start, monkeypatch):
 
 @pytest.mark.parametrize("fail", [lambda: bytearray(2**60), lambda: torch.empty(2**60, dtype=torch.uint8)])
 def test_a_command_that_runs_out_of_memory_says_so(fail, cli, monkeypatch):
-    monkeypatch.setattr("divlib.training.loop.check_memory", lambda *arguments: fail())
+    monkeypatch.setattr("divlib.training.checks.check_memory", lambda *arguments: fail())
     with pytest.raises(ValueError, match=r"^memory ran out"):
         cli("train", "digits", "--out", "run")

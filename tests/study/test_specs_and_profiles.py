@@ -116,12 +116,8 @@ def test_too_many_members_are_refused_before_they_are_built(monkeypatch):
 def test_the_paper_profile_is_the_published_protocol():
     spec = Selection("paper").spec(Row("sd"))
     assert (spec.backbone, spec.width, spec.members, spec.split, spec.corruptions) == ("resnet20", 16, 5, 3, "official")
-    assert (spec.recipe.epochs, spec.recipe.lr, spec.recipe.batch_size, spec.recipe.weights) == (
-        320,
-        1e-4,
-        128,
-        {"sd": 0.5},
-    )
+    assert (spec.recipe.epochs, spec.recipe.lr, spec.recipe.batch_size) == (320, 1e-4, 128)
+    assert (spec.recipe.regularizer, spec.recipe.lambda_sd) == ("sd", 0.5)
 
 
 def test_choices_narrow_an_experiment_or_add_to_it():

@@ -430,8 +430,9 @@ def test_a_batch_of_dark_images_stays_dark(dtype, dark, bright, expected):
         assert seen == {0: expected, 1: expected, 2: expected, 3: 255}
 
 
-def test_a_checkpoint_keeps_the_numpy_numbers_that_were_measured(digits, tmp_path):
+@pytest.mark.parametrize("number", [np.float64, np.float32, torch.tensor])
+def test_a_checkpoint_keeps_any_kind_of_number_that_was_measured(number, digits, tmp_path):
     for _ in range(2):  # the second reads the curve from the file
         model = DeepEnsemble(divlib.backbone("convnet", 10, shape=(1, 8, 8), width=2), 1)
-        options = {"checkpoint": tmp_path / "checkpoint", "measure": lambda epoch: {"mine": np.float64(1.5)}}
+        options = {"checkpoint": tmp_path / "checkpoint", "measure": lambda epoch: {"mine": number(1.5)}}
         assert fit(model, digits.train[:8], Recipe(epochs=1), **options).mine.tolist() == [1.5]

@@ -7,7 +7,7 @@ from divlib import user_code
 from divlib.regularizers import REGULARIZERS
 from divlib.study.papers.rows import COMPARED, Row
 from divlib.text import check_name
-from divlib.training.recipe import imported
+from divlib.training.terms import imported
 
 
 @dataclass(frozen=True)
