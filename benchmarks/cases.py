@@ -18,6 +18,7 @@ from benchmarks.plain import BATCH, ResNet
 from benchmarks.timing import Timer, now, timer
 from divlib.datasets import Split
 from divlib.models import Ensemble
+from divlib.spec.building import build_ensemble
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 
@@ -128,7 +129,7 @@ def evaluate(device: str, members: int, count: int, shift: bool) -> tuple[float,
     data = divlib.load_dataset("cifar10").train
     index = torch.arange(count) % len(data)
     test = Split(data.images[index], data.labels[index])
-    model = Selection("cpu").spec(Row(members=members)).build(10, (3, 32, 32)).to(device)
+    model = build_ensemble(Selection("cpu").spec(Row(members=members)), 10, (3, 32, 32)).to(device)
     with tempfile.TemporaryDirectory() as os.environ["DIVLIB_DATA"]:
         start = now()
         divlib.evaluate(model, test, shift=shift)

@@ -28,6 +28,7 @@ from divlib.models import Ensemble
 from divlib.project.defaults import TRUNK, TRUNK_SIDE
 from divlib.project.features import remember_features
 from divlib.project.folder import Project
+from divlib.spec.building import build_ensemble
 from divlib.training.speed import one_thread, tune_process
 
 CANDIDATES = [(TRUNK, TRUNK_SIDE), (TRUNK, 112), ("timm/resnet18.a1_in1k", 224), ("timm/resnet50.a1_in1k", 160)]
@@ -89,7 +90,7 @@ def flag(source: Path) -> str:
         project, data = Project.plan(str(source), Path(scratch), {})
     assert data.validation is not None
     known = data.classes[::2]
-    model = project.spec.build(len(known), data.shape)
+    model = build_ensemble(project.spec, len(known), data.shape)
     remember_features(model, [data.train.images, data.validation.images, data.test.images])
     train, validation = (split[split.labels % 2 == 0] for split in (data.train, data.validation))
     divlib.fit(model, (train.images, train.labels // 2), project.spec.recipe, speed=speed)

@@ -8,6 +8,7 @@ import pandas as pd
 
 import divlib
 from divlib.datasets import Dataset
+from divlib.spec.building import build_ensemble
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
 from divlib.training.checkpoint import lighten
@@ -32,7 +33,7 @@ def curves(data: Dataset, seed: int, folder: Path) -> pd.DataFrame:
     spec = Selection("cpu", overrides=SETTINGS).spec(Row(members=2), seed)
 
     def train(checkpoint: str) -> pd.DataFrame:
-        model = spec.build(len(data.classes), data.shape)
+        model = build_ensemble(spec, len(data.classes), data.shape)
         return divlib.fit(
             model, data.train, spec.recipe, checkpoint=folder / checkpoint, validation=data.test, on_epoch=stop
         )

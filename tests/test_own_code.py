@@ -19,6 +19,7 @@ from divlib.models import ENSEMBLES
 from divlib.models.internals import hooked
 from divlib.regularizers import REGULARIZERS, define
 from divlib.spec import Spec
+from divlib.spec.building import build_ensemble
 from divlib.study.papers.selection import Selection
 from divlib.study.records import Record
 from divlib.training.step import objective
@@ -160,7 +161,7 @@ def test_features_are_found_when_batching_is_asked_for_and_refused_where_they_ar
 
 @pytest.mark.parametrize("kind", ENSEMBLES)
 def test_every_ensemble_is_built_by_name_and_survives_folding_and_storage(kind, digits, tmp_path):
-    model = Spec.of(architecture=kind, backbone="resnet8", width=4, members=3).build(10, (1, 8, 8)).eval()
+    model = build_ensemble(Spec.of(architecture=kind, backbone="resnet8", width=4, members=3), 10, (1, 8, 8)).eval()
     images = digits.test.images[:5] / 255
     logits = model(images)
     assert type(model) is ENSEMBLES[kind].cls and logits.shape == (3, 5, 10) and not torch.equal(*logits[:2])
@@ -282,7 +283,7 @@ def test_a_name_in_a_stored_file_is_only_a_label(field, name, write):
     assert content["id"] in set(divlib.load_records("cpu").id)
     with pytest.raises(ValueError, match="only when you name it"):
         spec = Record.read(path).spec
-        spec.build(10, (3, 32, 32)) and spec.recipe.weights
+        build_ensemble(spec, 10, (3, 32, 32)) and spec.recipe.weights
     assert "mine" not in sys.modules
 
 

@@ -13,7 +13,9 @@ from divlib.datasets import BUILTIN, Dataset, Split
 from divlib.display import counted
 from divlib.models import Ensemble
 from divlib.randomness import stream
-from divlib.spec import Spec, load_images
+from divlib.spec import Spec
+from divlib.spec.building import build_ensemble
+from divlib.spec.images import load_images, noise_pool
 from divlib.study.images import data_alone, without_test_images
 from divlib.study.papers.rows import Row
 from divlib.study.papers.selection import Selection
@@ -51,12 +53,12 @@ class LiveRun:
 
     def build(self) -> Ensemble:
         """The untrained ensemble."""
-        return self.spec.build(len(self.data.classes), self.data.shape)
+        return build_ensemble(self.spec, len(self.data.classes), self.data.shape)
 
     def train(self, model: Ensemble | None = None, **options: Any) -> Ensemble:
         """Train `model`, or else the run's own ensemble, with divlib on the CPU. The options are those of `fit`."""
         model = self.build() if model is None else model
-        noise = self.spec.noise_pool(self.data)
+        noise = noise_pool(self.spec, self.data)
         fit(model, self.data.train, self.recipe, noise=noise, speed=Speed(device="cpu"), **options)
         return model
 

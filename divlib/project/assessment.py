@@ -11,10 +11,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from divlib.datasets import DATASETS, Split, load_split, load_unlabelled, warn_of_overlap
+from divlib.datasets import Split, load_split, warn_of_overlap
 from divlib.datasets.copies import TOO_GOOD, copies_in, units_of
 from divlib.datasets.corruptions import CORRUPTIONS
-from divlib.datasets.loading import read_images
 from divlib.evaluation import Scores, evaluate
 from divlib.evaluation.calibration import AT_ONCE, is_calibrated
 from divlib.evaluation.decisions import Rules
@@ -24,6 +23,7 @@ from divlib.metrics.calibration import image_nll
 from divlib.project.features import remember_features
 from divlib.project.folder import Project
 from divlib.project.trained import Trained
+from divlib.spec.images import unlabelled_images
 from divlib.training.schedule import SMALL_SIDE
 
 RATES = {"coverage": 0.9, "max_error": 0.05, "false_alarms": 0.05}  # at which the decisions are tried
@@ -151,6 +151,7 @@ def _rows(predict: Predictor, split: Split, rules: Rules | None) -> Iterator[pd.
 
 
 def _unfamiliar(source: str, trained: Trained) -> Tensor:
-    if source in (*DATASETS, "photos") and not Path(source).exists():
-        return load_unlabelled(source, trained.shape, subset=trained.project.spec.subset if trained.project else "full")
-    return read_images(source, trained.shape, trained.reading)
+    """A folder goes before a built-in set of its name."""
+    place = Path(source) if Path(source).exists() else source
+    subset = trained.project.spec.subset if trained.project else "full"
+    return unlabelled_images(place, trained.shape, trained.reading, subset, "test")

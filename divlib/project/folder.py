@@ -17,7 +17,9 @@ from divlib.models import ENSEMBLES, Ensemble, save
 from divlib.project.defaults import loading_options, spec_for, with_network
 from divlib.project.features import remember_features
 from divlib.project.run_file import Loading, Origin, Seen, read_run, write_run
-from divlib.spec import Spec, check_fields, import_user_code
+from divlib.spec import Spec, import_user_code
+from divlib.spec.building import build_ensemble
+from divlib.spec.images import noise_pool
 from divlib.training import Speed, fit
 from divlib.training.checks import check_feasible
 from divlib.training.recipe import going_on
@@ -37,7 +39,7 @@ class Project:
         cls, source: str, folder: Path, settings: dict[str, Any], group: str | None = None
     ) -> tuple["Project", Dataset]:
         """Load the data and settle the spec. Nothing is written yet."""
-        settings = check_fields(import_user_code(settings))
+        settings = import_user_code(settings)
         if "dataset" in settings:
             raise ValueError("give the data as the command's argument, not as dataset=...")
         if settings.keys() & {"ood", "held_out"} or settings.get("architecture", "tree") not in ENSEMBLES:
@@ -120,7 +122,7 @@ class Project:
 
     def build(self, data: Dataset, speed: Speed, progress: Callable[[int, int], object] | None = None) -> Ensemble:
         """The ensemble to `train`. `progress` follows a frozen trunk's one pass over the images."""
-        model = self.spec.build(len(data.classes), self.shape, self.folder / CHECKPOINT)
+        model = build_ensemble(self.spec, len(data.classes), self.shape, self.folder / CHECKPOINT)
         images = [split.images for split in (data.train, data.validation) if split]
         remember_features(model.to(speed.device), images, progress)
         return model
@@ -140,7 +142,7 @@ class Project:
             data.train,
             self.spec.recipe,
             checkpoint=checkpoint,
-            noise=self.spec.noise_pool(data),
+            noise=noise_pool(self.spec, data),
             speed=speed,
             progress=progress,
             validation=data.validation,

@@ -19,7 +19,8 @@ from divlib.datasets.ranges import check_reading
 from divlib.datasets.shapes import Shape, check_shape
 from divlib.files import atomic, parse_stored
 from divlib.models import Ensemble
-from divlib.spec import Spec, load_images
+from divlib.spec import Spec
+from divlib.spec.images import load_images
 
 FORMAT = 3
 

@@ -21,7 +21,8 @@ from divlib.models import ENSEMBLES, Ensemble, container, load, storage
 from divlib.models.checks import count_classes
 from divlib.project.folder import MODEL, RUN, Project
 from divlib.project.run_file import Origin
-from divlib.spec import Spec, check_fields, import_user_code
+from divlib.spec import Spec, import_user_code
+from divlib.spec.building import own_network
 from divlib.text import check_name
 
 
@@ -45,7 +46,7 @@ class Trained:
             check_name("field", name, ("backbone", "size") if path.is_file() else ("backbone",))
         if "backbone" in settings and not user_code.is_own(settings["backbone"]):
             raise ValueError(f"here backbone names your own network, as MODULE:FUNCTION, not {settings['backbone']}")
-        given = check_fields(import_user_code(settings))
+        given = import_user_code(settings)
         if path.is_file():
             return cls._of_file(path, given.get("backbone"), given.get("size"))
         return cls.of_run(Project.open(path), given.get("backbone"))
@@ -124,7 +125,7 @@ def _load(path: Path, backbone: str | None, size: int | None = None) -> Ensemble
         if not header.classes:
             raise ValueError(f"{path} does not say how many classes to build for: set model.classes, and save it again")
         shape = header.shape or (3, size or 32, size or 32)
-        network = Spec(backbone=backbone).own_network(len(header.classes), shape)
+        network = own_network(Spec(backbone=backbone), len(header.classes), shape)
     elif header.backbone is None:
         raise ValueError(f"{path} was built on your own network: name it, with --set backbone=MODULE:FUNCTION")
     return load(path, network)

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from divlib.datasets import BUILTIN, Dataset, fingerprint, hold_out, load_dataset, load_unlabelled
+from divlib.datasets import BUILTIN, Dataset, fingerprint, hold_out, load_dataset
 from divlib.datasets.earlier import WAYS_TO_LOAD
 from divlib.datasets.splits import content_digests
 from divlib.files import data_folder
-from divlib.spec import UNLABELLED, Spec, load_images
+from divlib.spec import Spec
+from divlib.spec.images import UNLABELLED, load_images, noise_pool, pool_source, unlabelled_images
 
 HELD_OUT_SHARE = 0.2
 FOLDER = "folder"  # what a record calls the OOD set that a path gives
@@ -43,18 +44,16 @@ class Images(NamedTuple):
         data = labelled_images(spec, trained_on)
         split = "train" if spec.held_out else "test"
         sources = _ood_sources(spec)
-        ood = {
-            source if source in UNLABELLED else FOLDER: spec.unlabelled(source, split, data.shape, data.reading)
-            for source in sources
-        }
+        ood = {}
+        for source in sources:
+            name = source if source in UNLABELLED else FOLDER
+            ood[name] = unlabelled_images(source, data.shape, data.reading, spec.subset, split)
         if "tinyimagenet" in ood and spec.takes_any_size:
-            ood["tinyimagenet64"] = load_unlabelled(
-                "tinyimagenet", (data.shape[0], 64, 64), subset=spec.subset, split=split
-            )
-        pool = spec.noise_pool(data, next(iter(ood.values()), None))
-        if spec.pool in sources[:1]:
+            ood["tinyimagenet64"] = unlabelled_images("tinyimagenet", (data.shape[0], 64, 64), None, spec.subset, split)
+        pool = noise_pool(spec, data, next(iter(ood.values()), None))
+        if pool_source(spec) in sources[:1]:
             warnings.warn(
-                f"the noise images and the OOD images are two parts of {spec.pool}, which flatters the OOD scores: "
+                f"the noise images and the OOD images are two parts of {sources[0]}, which flatters the OOD scores: "
                 "choose other noise_images, or another ood",
                 stacklevel=2,
             )
@@ -124,11 +123,11 @@ def identity_of_paths(spec: Spec, trained_on: str) -> dict[str, Any]:
     if source and not source.exists():
         return {}
     data = labelled_images(spec, trained_on) if source else None
-    form = (data.shape, data.reading) if data else (BUILTIN[spec.dataset].shape, {})
+    shape, reading = (data.shape, data.reading) if data else (BUILTIN[spec.dataset].shape, {})
     found = _identity(data) if data else {}
     for name, path in {FOLDER: spec.ood, "noise": spec.noise_images}.items():
         if path and path not in UNLABELLED and Path(path).expanduser().exists():
-            found[name] = _size_and_fingerprint(spec.unlabelled(path, "train", *form))
+            found[name] = _size_and_fingerprint(unlabelled_images(path, shape, reading, spec.subset, "train"))
     return found
 
 

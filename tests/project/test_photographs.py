@@ -20,6 +20,7 @@ from divlib.datasets import read_image
 from divlib.project import defaults
 from divlib.project.folder import Project
 from divlib.project.pairing import paired
+from divlib.spec.building import build_ensemble
 
 timm = pytest.importorskip("timm")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -116,7 +117,7 @@ def test_the_trunk_sees_each_image_once_and_looking_up_changes_nothing(hub, made
     divlib.fit(model, data.train, project.spec.recipe, speed=speed, validation=data.validation)
     assert sum(seen) <= 4  # the rehearsals before training
 
-    plain = project.spec.build(3, data.shape)
+    plain = build_ensemble(project.spec, 3, data.shape)
     divlib.fit(plain, data.train, project.spec.recipe, speed=speed)
     mixed = torch.cat([data.train.images[:2], data.test.images[:2]])
     assert model.predict_proba(mixed) == pytest.approx(plain.predict_proba(mixed), abs=2e-3)

@@ -18,6 +18,7 @@ from divlib.book.frames import paired
 from divlib.book.parameters import Parameters
 from divlib.datasets.splits import content_digests
 from divlib.project.folder import Project
+from divlib.spec.building import build_ensemble
 from divlib.study.images import Images
 from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import Row
@@ -81,7 +82,7 @@ def test_an_own_ensemble_starts_from_its_seed_and_its_id_ignores_our_networks_fi
         selection = Selection.of("smoke", {"architecture": "hand_written:Heads", **settings})
         return selection.spec(selection.rows("fig5")[0], seed)
 
-    first, again, other = (next(spec(seed).build(10, (1, 8, 8)).parameters()) for seed in (0, 0, 1))
+    first, again, other = (next(build_ensemble(spec(seed), 10, (1, 8, 8)).parameters()) for seed in (0, 0, 1))
     assert torch.equal(first, again) and not torch.equal(first, other)
     assert spec().id == spec(backbone="vgg16", width=3, split=1, norm="group").id != spec(lr=0.5).id
 
@@ -222,4 +223,4 @@ def test_the_protocols_pairs_wait_for_their_rate(rate, options, methods, note, c
 )
 def test_refuses(settings, message):
     with pytest.raises(ValueError, match=message):
-        Selection.of("smoke", settings).specs(["fig5"])[0].build(10, (1, 8, 8))
+        build_ensemble(Selection.of("smoke", settings).specs(["fig5"])[0], 10, (1, 8, 8))

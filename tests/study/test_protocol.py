@@ -12,6 +12,7 @@ from divlib import Speed, metrics
 from divlib.datasets import content_order
 from divlib.evaluation.predictor import Predictor
 from divlib.evaluation.shifted import Shifted
+from divlib.spec.building import build_ensemble
 from divlib.study.papers.experiments import DEEP_PAIRS, PAIRS, RATES
 from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import Row
@@ -138,7 +139,9 @@ def test_weak_noise_is_uniform_after_the_normalisation(kind):
 
 def test_the_mnist_network_is_the_authors():
     single, pair = (
-        Selection("cpu").spec(Row(method, "fdl", "mnist", members, "convnet", filters=256)).build(10, (1, 28, 28))
+        build_ensemble(
+            Selection("cpu").spec(Row(method, "fdl", "mnist", members, "convnet", filters=256)), 10, (1, 28, 28)
+        )
         for method, members in (("single", 1), ("fdl", 2))
     )
     theirs = nn.Sequential(

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from divlib.spec import FROZEN_FIELDS, SPEC_TYPES, Spec
+from divlib.spec.building import build_ensemble
 from divlib.study.papers.experiments import EXPERIMENTS
 from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.rows import Row
@@ -110,7 +111,7 @@ def test_too_many_members_are_refused_before_they_are_built(monkeypatch):
         Spec.of(members=100_000)
     monkeypatch.setattr("divlib.training.memory._capacity", lambda device: 2**29)
     with pytest.raises(ValueError, match=r"weights of 1,000 members need 1\.0 GiB"):
-        Spec.of(members=1000).build(10, (3, 32, 32))
+        build_ensemble(Spec.of(members=1000), 10, (3, 32, 32))
 
 
 def test_the_paper_profile_is_the_published_protocol():

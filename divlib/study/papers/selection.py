@@ -9,7 +9,8 @@ from typing import Any
 
 from divlib import user_code
 from divlib.datasets import BUILTIN
-from divlib.spec import FIELD_TYPES, UNLABELLED, Spec, check_fields, field_name, import_user_code
+from divlib.spec import FIELD_TYPES, Spec, check_fields, field_name, import_user_code
+from divlib.spec.images import UNLABELLED
 from divlib.study.images import Extent, data_alone, is_users
 from divlib.study.papers.experiments import get_experiment
 from divlib.study.papers.methods import can_exist, get_method, method_key
@@ -115,28 +116,32 @@ class Selection:
 
 def _axis(name: str, given: Any) -> list[Any]:
     """The values of one of the `AXES`, checked, and each once."""
-    values = coerce_list(name, given, AXES[name])
-    if name == "regularizer":
-        values = [method_key(value) for value in values]
-    if name == "architecture":
-        values = [import_user_code({name: value})[name] for value in values]
-    for value in values:
-        if name in ("members", "seed"):
-            check_fields({name: value})
-        if name == "architecture" and not user_code.is_own(value):
-            check_name(name, value, [*COMPARED, *_FDL_NETWORKS, "MODULE:FUNCTION"])
-        if name == "dataset":
+    return list(dict.fromkeys(_choice(name, value) for value in coerce_list(name, given, AXES[name])))
+
+
+def _choice(axis: str, value: Any) -> Any:
+    match axis:
+        case "regularizer":
+            return method_key(value)
+        case "architecture" if user_code.is_own(value):
+            return user_code.label(value)
+        case "architecture":
+            check_name(axis, value, [*COMPARED, *_FDL_NETWORKS, "MODULE:FUNCTION"])
+        case "dataset":
             _check_source(value, BUILTIN)
-    return list(dict.fromkeys(values))
+        case _:
+            check_fields({axis: value})
+    return value
 
 
 def _values(name: str, given: Any) -> list[Any]:
     """Those of any other field."""
     is_list = isinstance(given, list | tuple | range) or (isinstance(given, str) and "," in given)
     values = coerce_list(name, given, FIELD_TYPES[name]) if is_list else [given]
-    values = [import_user_code(check_fields({name: value}))[name] for value in values]
-    for source in filter(None, values if name in ("noise_images", "ood") else ()):
-        _check_source(source, UNLABELLED)
+    values = [import_user_code({name: value})[name] for value in values]
+    if name in ("noise_images", "ood"):
+        for source in filter(None, values):
+            _check_source(source, UNLABELLED)
     return list(dict.fromkeys(values))
 
 

@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from divlib.datasets.builtin import BUILTIN, Builtin
 from divlib.spec import Spec
+from divlib.spec.building import build_ensemble
 from divlib.study.images import data_alone, is_users, labelled_images
 from divlib.training import Recipe, Speed, fit
 from divlib.training.speed import one_thread
@@ -70,7 +71,7 @@ def _network(spec: Spec) -> Spec:
 @cache
 def _flops_per_image(spec: Spec) -> int:
     data = _like(spec)
-    model = spec.build(data.classes, data.shape)
+    model = build_ensemble(spec, data.classes, data.shape)
     activations = dict.fromkeys([torch.ops.aten.relu, torch.ops.aten.relu_], _activation_flops)
     with FlopCounterMode(display=False, custom_mapping=activations) as counter:
         model.predict_proba(torch.zeros(1, *data.shape))
@@ -94,6 +95,6 @@ def _seconds_per_image(spec: Spec, speed: Speed, warm_up: int = 5, timed: int = 
             torch.cuda.synchronize()
         stamps.append(time.perf_counter())
 
-    model = spec.build(data.classes, data.shape)
+    model = build_ensemble(spec, data.classes, data.shape)
     fit(model, (images, labels), Recipe(epochs=1, batch_size=batch_size), speed=speed, progress=stamp)
     return float(np.median(np.diff(stamps[warm_up - 1 :]))) / batch_size

@@ -15,6 +15,7 @@ from divlib.datasets import load_official_corruption
 from divlib.files import atomic
 from divlib.models import Ensemble, load, save
 from divlib.spec import Spec, import_user_code
+from divlib.spec.building import build_ensemble, own_network
 from divlib.study.images import FOLDER, Images
 from divlib.study.records import FORMAT, TABLES, Record, Store
 from divlib.study.running.environment import environment
@@ -22,6 +23,7 @@ from divlib.study.running.scoring import curve_scores, tables
 from divlib.training import Diverged, Speed, fit
 from divlib.training.checkpoint import data_of, header_of, lighten
 from divlib.training.speed import no_subnormals, one_thread
+from divlib.user_code import is_own
 
 Progress: TypeAlias = Callable[[str, int, int], object]  # the stage, the steps done, the steps
 _COSTS = ["steps", "seconds", "cpu_seconds"]
@@ -44,7 +46,7 @@ def run(
     """
     store.check_writable()
     spec = Spec.of(**import_user_code(spec.fields()))  # a worker gets the user's functions by name, and imports them
-    speed = (speed or Speed()).resolved(spec.is_ours)
+    speed = (speed or Speed()).resolved(spec.has_our_network and spec.recipe.is_builtin)
     path = store.own(spec)
     own = replace(store, fresh=True)
     store.folder.mkdir(parents=True, exist_ok=True)
@@ -80,7 +82,7 @@ def _train(spec: Spec, store: Store, speed: Speed, shared: bool, progress: Progr
     data, ood, pool = images
     if spec.corruptions == "official" and spec.shift != "none":
         load_official_corruption(spec.dataset, "fog", 1)  # a missing file should stop the run now, not after training
-    model = spec.build(len(data.classes), data.shape, checkpoint)
+    model = build_ensemble(spec, len(data.classes), data.shape, checkpoint)
     model.classes = data.classes
     curve = pd.DataFrame()
     scoring_seconds = 0.0
@@ -160,7 +162,8 @@ def _score_again(spec: Spec, trained: Spec, store: Store, speed: Speed, progress
     changed = [name for name in now if name in same_sets and before["data"][name] != now[name]]
     if changed:
         raise ValueError(f"the images of {spec.dataset} ({', '.join(changed)}) have changed since the run {trained.id}")
-    model = load(weights, spec.own_network(len(images.data.classes), images.data.shape))
+    network = own_network(spec, len(images.data.classes), images.data.shape) if is_own(spec.network) else None
+    model = load(weights, network)
     scores = tables(spec, model.to(speed.device), images.data, images.ood, partial(progress, "scoring"))
     names = {"id": spec.id, "spec": before["spec"] | {"ood": spec.ood}}
     return Record(before | names | scores | {"data": now, "reevaluated": environment(speed)})
