@@ -18,8 +18,8 @@ from .models import backbone as backbone
 from .models import forward_with_noise as forward_with_noise
 from .models import load as load
 from .models import save as save
+from .study.records.store import load_trained as load_trained
 from .study.records.tidy import load_records as load_records
-from .study.records.trained import load_trained as load_trained
 from .training import Recipe as Recipe
 from .training import Speed as Speed
 from .training import fit as fit

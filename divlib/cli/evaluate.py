@@ -3,7 +3,7 @@
 import json
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -28,23 +28,22 @@ def evaluate(
 ) -> None:
     """Score a run on its test images and write DIR/report.html. Several runs are compared, too."""
     from divlib.project.assessment import Assessment
+    from divlib.project.figures import figures_of, is_figures, paired
     from divlib.project.outputs import is_stdout, text_output
-    from divlib.project.pairing import paired
     from divlib.project.report import report_path, write_report
-    from divlib.project.summary import comparison, figures_of, is_figures
+    from divlib.project.summary import comparison
     from divlib.project.trained import Trained
     from divlib.training.speed import pick_device
 
     # An unfinished or damaged run should stop the command before any is scored.
     models = [Trained.open(folder, pairs(settings)) for folder in dict.fromkeys(folders)]
+    shifts: Literal["full"] | bool = "full" if shift and full_shift else shift
     runs = []
     with text_output(figures, is_figures, "a run's figures") if figures else nullcontext() as stream:
         for trained in models:
             trained.model.to(pick_device(device))
             with meter(f"scoring {trained.path}") as progress:
-                runs.append(
-                    Assessment.of(trained, data, test, ood, "full" if shift and full_shift else shift, progress)
-                )
+                runs.append(Assessment.of(trained, data, test, ood, shifts, progress))
         if stream:
             each = [figures_of(runs[0])]
             each += [figures_of(run) | {"against_first": paired(run, runs[0])} for run in runs[1:]]

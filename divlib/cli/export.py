@@ -7,7 +7,6 @@ from typer import Argument
 
 from divlib.cli.common import console, pairs
 from divlib.cli.predict import Model, Opening
-from divlib.text import printable
 
 
 def export(
@@ -23,4 +22,4 @@ def export(
     export(trained, file)
     sides = ", ".join(map(str, trained.shape))
     kind = "calibrated" if trained.model.temperature else "uncalibrated"
-    console().print(printable(f"wrote {file}: from images (batch, {sides}) in 0..1 to {kind} probabilities"))
+    console().print(f"wrote {file}: from images (batch, {sides}) in 0..1 to {kind} probabilities")

@@ -61,7 +61,6 @@ def predict(
         rules = Rules(trained.evidence(data), trained.classes, sets, max_error, false_alarms)
         for shortfall in rules.shortfalls():
             warnings.warn(shortfall, stacklevel=1)
-    table = Table(trained.classes, probabilities, rules)
     written = 0
     unreadable = 0
 
@@ -73,9 +72,9 @@ def predict(
     to_file = file is not None and not is_stdout(file)
     with editable_output(file, "predictions") as stream, progress_bars(shown=to_file) as bars:
         task = bars.add_task("predicting", total=None)
-        stream.write(table.header())
+        table = Table(stream, trained.classes, probabilities, rules)
         for names, batch in read_in_batches(paths, trained.reader(images), report):
-            stream.write(table.rows(names, predictions(predictor, batch, rules)))
+            table.write(names, predictions(predictor, batch, rules))
             stream.flush()
             written += len(names)
             bars.update(task, description=f"{written:,} images")

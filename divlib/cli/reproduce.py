@@ -9,12 +9,10 @@ from typer import Argument, Option
 
 from divlib.cli.common import Compile, Device, Profile, Records, Settings, console, duration, pairs, progress_bars
 from divlib.study.papers.experiments import EXPERIMENTS, PRESETS
-from divlib.study.papers.profiles import PROFILES
 
 if TYPE_CHECKING:
     from divlib.spec import Spec
     from divlib.study.papers.selection import Selection
-    from divlib.study.records import Store
     from divlib.study.running.sweep import Outcome, Worker
 
 
@@ -42,13 +40,14 @@ def reproduce(
     """Train and score the runs that the papers' tables and figures still lack."""
     from divlib.study.papers.selection import Selection
     from divlib.study.records import Store
+    from divlib.study.records.expectations import why_pairs_wait
     from divlib.study.running.sweep import devices, sweep
     from divlib.training import Speed
 
     say = console().print
     store = Store(profile, records.resolve(), fresh)
     selection = Selection.of(profile, pairs(settings) | ({"ood": ood} if ood else {}))
-    if profile == "protocol" and not experiments and (reason := _why_pairs_wait(selection, store)):
+    if profile == "protocol" and not experiments and (reason := why_pairs_wait(selection, store)):
         say(reason)
         experiments = ["rates"]
     specs = selection.specs(experiments or ())
@@ -59,7 +58,7 @@ def reproduce(
         if not todo:
             raise ValueError(f"none of these runs has shipped weights, or a record and weights in {store.folder}")
     else:
-        todo = _missing(specs, store)
+        todo = store.missing(specs)
 
     if dry_run:
         for spec in todo:
@@ -78,23 +77,9 @@ def reproduce(
             display = _Display(bars, {spec.id: _described(spec, selection) for spec in todo})
             outcome = sweep(todo, store, slots, speed, minutes=minutes, reevaluate=reevaluate, watch=display)
         counts = [f"{count} {ending}" for ending, count in Counter(outcome.endings.values()).items()]
-        say(", ".join([*counts, f"{len(_missing(specs, store))} missing"]))
+        say(", ".join([*counts, f"{len(store.missing(specs))} missing"]))
         if outcome.errors:
             raise ValueError("; ".join(dict.fromkeys(outcome.errors.values())))
-
-
-def _why_pairs_wait(selection: "Selection", store: "Store") -> str | None:
-    """None once `rates` has chosen the rate that `pairs` would run at, or if the user gives one."""
-    from divlib.study.papers.selection import Selection
-    from divlib.study.records.expectations import chosen_rate
-    from divlib.study.records.results import Results
-
-    rate = chosen_rate(Results(selection.profile, Selection(selection.profile), store).runs)
-    if "lr" in selection.overrides | selection.swept or rate == PROFILES[selection.profile].settings["lr"]:
-        return None
-    if rate is None:
-        return "`pairs` waits until seed 0 of `rates` has chosen its rate"
-    return f"`rates` has chosen {rate:g}: to run `pairs` too, add --set lr={rate:g}"
 
 
 def _described(spec: "Spec", selection: "Selection") -> str:
@@ -102,10 +87,6 @@ def _described(spec: "Spec", selection: "Selection") -> str:
     fields = spec.fields()
     read = [name for name in selection.swept if name not in spec.unread()]
     return " ".join([str(spec), *(f"{name}={fields[name]}" for name in read)])
-
-
-def _missing(specs: list["Spec"], store: "Store") -> list["Spec"]:
-    return [spec for spec in specs if store.get(spec) is None]
 
 
 def _forecast(specs: list["Spec"], slots: list[str]) -> str:

@@ -76,11 +76,11 @@ def _describe(project: "Project", data: "Dataset", speed: "Speed") -> str:
     spec = project.spec
     channels, height, width = project.shape
     kind = "grey" if channels == 1 else "colour"
-    members = f"{spec.architecture} ensemble of {spec.members} {'heads on a frozen ' * spec.frozen}{spec.backbone}"
+    network = f"heads on a frozen {spec.backbone}" if spec.frozen else spec.backbone
     return (
         f"{len(data.classes)} classes; {len(data.train):,} images to train on, {len(data.validation or ()):,} to "
         f"calibrate on and {len(data.test):,} to test on\nread as {height}×{width} {kind}; "
-        f"{members}, regularizer {spec.recipe.regularizer}, "
+        f"{spec.architecture} ensemble of {spec.members} {network}, regularizer {spec.recipe.regularizer}, "
         f"{spec.recipe.epochs} epochs, on {speed.device}"
     )
 

@@ -1,8 +1,8 @@
 """How a trained model does on test images."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
@@ -32,12 +32,12 @@ RATES = {"coverage": 0.9, "max_error": 0.05, "false_alarms": 0.05}  # at which t
 @dataclass(frozen=True, eq=False)
 class Assessment:
     """`images` has a row for each clean test image: its prediction, the decisions if there are `rules`, its `truth`,
-    its `nll` and whether it is `right`. `outside` has one for each OOD image. `files` are the test images', if known.
-    `new` is where they came from, if not from the run's data, and `cautions` are the warnings that loading gave."""
+    its `nll` and whether it is `right`. `outside` has one for each OOD image.
+    `new` is where the test images came from, if not from the run's data, and `cautions` are the warnings that loading
+    gave."""
 
     trained: Trained
     test: Split
-    files: tuple[Path, ...]
     scores: Scores
     rules: Rules | None
     images: pd.DataFrame
@@ -57,7 +57,7 @@ class Assessment:
     ) -> "Assessment":
         """Score `new` labelled images, or else the run's own test images, whose data has perhaps moved to `source`."""
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-            test, files = _test_images(trained, source, new)
+            test = _test_images(trained, source, new)
         cautions = tuple(dict.fromkeys(str(one.message) for one in caught or () if one.category is UserWarning))
         for caution in cautions:
             warnings.warn(caution, stacklevel=2)
@@ -68,10 +68,9 @@ class Assessment:
         scores = evaluate(trained.model, test, shift=shift, ood=unfamiliar, progress=progress)
         predict = Predictor(trained.model)
         rules = _rules(trained)
-        images = pd.concat(_rows(predict, test, rules), ignore_index=True)
-        unlabelled = (Split(found, torch.zeros(len(found), dtype=torch.int64)) for found in unfamiliar.values())
-        outside = [rows for split in unlabelled if rules for rows in _rows(predict, split, rules)]
-        return cls(trained, test, files, scores, rules, images, pd.concat(outside or [pd.DataFrame()]), new, cautions)
+        images = _rows(predict, test.images, rules, test.labels)
+        outside = _rows(predict, unfamiliar[ood], rules) if ood and rules else pd.DataFrame()
+        return cls(trained, test, scores, rules, images, outside, new, cautions)
 
     @property
     def name(self) -> str:
@@ -94,18 +93,18 @@ class Assessment:
         return table.rename(self.trained.classes.__getitem__)
 
 
-def _test_images(trained: Trained, source: str | None, new: Path | None) -> tuple[Split, tuple[Path, ...]]:
+def _test_images(trained: Trained, source: str | None, new: Path | None) -> Split:
     project = trained.project
     if new is None:
         if project is None:
             raise ValueError(f"{trained.path} has no test images of its own: give some, with --test")
         data = project.data(source)
-        return data.test, data.test_files
+        return replace(data.test, files=data.test_files)
     learnt_from = _learnt_from(project, source, new) if project else {}
     test = _new_images(new, trained, learnt_from)
     for name, split in learnt_from.items():
         warn_of_overlap({name: split, "test": test})
-    return test, test.files
+    return test
 
 
 def _learnt_from(project: Project, source: str | None, new: Path) -> dict[str, Split]:
@@ -141,13 +140,17 @@ def _rules(trained: Trained) -> Rules | None:
     return None
 
 
-def _rows(predict: Predictor, split: Split, rules: Rules | None) -> Iterator[pd.DataFrame]:
-    for images, truth in zip(split.images.split(AT_ONCE), split.labels.split(AT_ONCE), strict=True):
-        found = predictions(predict, images, rules)
-        found |= {"truth": truth, "right": found["label"] == truth, "nll": image_nll(found["probs"], truth)}
-        if rules:
-            found |= {"covered": found["set"][torch.arange(len(truth)), truth], "set_size": found["set"].sum(1)}
-        yield pd.DataFrame({name: values.numpy() for name, values in found.items() if values.ndim == 1})
+def _rows(predict: Predictor, images: Tensor, rules: Rules | None, labels: Tensor | None = None) -> pd.DataFrame:
+    parts = []
+    for start in range(0, len(images), AT_ONCE):
+        found = predictions(predict, images[start : start + AT_ONCE], rules)
+        if labels is not None:
+            truth = labels[start : start + AT_ONCE]
+            found |= {"truth": truth, "right": found["label"] == truth, "nll": image_nll(found["probs"], truth)}
+            if rules:
+                found |= {"covered": found["set"][torch.arange(len(truth)), truth], "set_size": found["set"].sum(1)}
+        parts.append(pd.DataFrame({name: values.numpy() for name, values in found.items() if values.ndim == 1}))
+    return pd.concat(parts, ignore_index=True)
 
 
 def _unfamiliar(source: str, trained: Trained) -> Tensor:

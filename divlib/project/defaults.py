@@ -32,8 +32,7 @@ def with_network(source: str, settings: dict[str, Any], group: str | None) -> di
         frozen = may_be and (settings.get("size") or _longer_side(source, group)) > SMALL_SIDE
     network = {"frozen": frozen, "backbone": TRUNK if frozen else BACKBONE} | settings
     if frozen and not network.get("size"):
-        backbone = network["backbone"]
-        network["size"] = TRUNK_SIDE if backbone == TRUNK else DEFAULT_MAX_SIDE
+        network["size"] = TRUNK_SIDE if network["backbone"] == TRUNK else DEFAULT_MAX_SIDE
     return network
 
 
@@ -61,14 +60,16 @@ def loading_options(settings: dict[str, Any]) -> dict[str, Any]:
 
 def spec_for(source: str, data: Dataset, settings: dict[str, Any]) -> Spec:
     """From settings `with_network`. Nothing depends on the machine, so a command means the same run everywhere."""
-    fields: dict[str, Any] = {"dataset": source, "architecture": "tree", "members": 5} | settings
+    fields: dict[str, Any] = {"dataset": source, "architecture": "tree"} | settings
     backbone = fields["backbone"]
     if is_own(backbone) and not {"architecture", "split"} & settings.keys():
         fields["architecture"] = "deep"  # where to split the user's own network is not known
     augmented = settings.get("crop") or settings.get("flip") or settings.get("augmentation", "none") != "none"
     heads_only = fields["frozen"] and not augmented  # the trunk then never runs on a training image again
     defaults = schedule_for(len(data.train), min(data.shape[1:]), backbone, settings.get("batch_size"), heads_only)
-    defaults["lr"] = (1e-3 if backbone.startswith("timm/") else 1e-2) * (10 if fields["architecture"] == "fdl" else 1)
+    defaults["lr"] = 1e-3 if backbone.startswith("timm/") else 1e-2
+    if fields["architecture"] == "fdl":  # its members take SGD
+        defaults["lr"] *= 10
     defaults["flip"] = source in BUILTIN and BUILTIN[source].mirrored  # in other data, a mirror may change the label
     if fields["frozen"]:
         # All the noise together then costs the trunk about as much as the training images do.

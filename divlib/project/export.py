@@ -36,9 +36,10 @@ class _Probabilities(nn.Module):
 
 
 def export(trained: Trained, file: Path) -> None:
-    if file.suffix.lower() not in _WRITERS:
+    suffix = file.suffix.lower()
+    if suffix not in _WRITERS:
         raise ValueError(f"{file} must end in {' or '.join(_WRITERS)}")
-    if file.suffix.lower() == ".onnx" and not find_spec("onnxscript"):
+    if suffix == ".onnx" and not find_spec("onnxscript"):
         raise ValueError("ONNX needs two more packages: pip install onnx onnxscript")
     check_replaceable(file, lambda path: USAGE.encode() in path.read_bytes(), "an exported model")
     described = {"classes": trained.classes, "shape": trained.shape, "preprocessing": _preprocessing(trained)}
@@ -54,7 +55,7 @@ def export(trained: Trained, file: Path) -> None:
                     program.module()(batch), trained.model.predict_proba(batch), atol=1e-3, rtol=0
                 )
             _forget_sources(program)
-            _WRITERS[file.suffix.lower()](program, facts, scratch)
+            _WRITERS[suffix](program, facts, scratch)
         except OSError:
             raise
         except Exception as error:  # tracing runs the user's code, which may fail in any way

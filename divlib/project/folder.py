@@ -24,7 +24,10 @@ from divlib.training import Speed, fit
 from divlib.training.checks import check_feasible
 from divlib.training.recipe import going_on
 
-RUN, CHECKPOINT, MODEL, CURVE = "run.json", "checkpoint.safetensors", "model.safetensors", "curve.csv"
+RUN = "run.json"
+CHECKPOINT = "checkpoint.safetensors"
+MODEL = "model.safetensors"
+CURVE = "curve.csv"
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,9 @@ class Project:
         if source not in DATASETS and not Path(source).expanduser().exists():
             raise ValueError(f"there is no file or folder {source}: say where {self.folder}'s data is, with --data")
         channels, height, width = self.shape
-        options = {"backbone": self.spec.backbone, "subset": self.spec.subset}
-        data = self.loading.data(source, **options, size=(height, width), channels=channels)
+        data = self.loading.data(
+            source, backbone=self.spec.backbone, subset=self.spec.subset, size=(height, width), channels=channels
+        )
         if _seen(data) != self.seen:
             raise ValueError(
                 f"{source} does not hold the images that {self.folder} was trained on, "
@@ -158,22 +162,21 @@ class Project:
 
     def _check_same_run(self) -> None:
         present = _work_in(self.folder)
-        if not (self.folder / RUN).exists():
-            if present:
-                raise ValueError(
-                    f"{self.folder} holds a {present[0]} that training would overwrite: choose another folder"
-                )
+        other = Project.open(self.folder) if (self.folder / RUN).exists() else None  # refuses another program's file
+        if not present:
             return
-        other = Project.open(self.folder)
+        if other is None:
+            raise ValueError(f"{self.folder} holds a {present[0]} that training would overwrite: choose another folder")
         ours = _placeless(self.spec)
         theirs = _placeless(other.spec)
-        group = other.loading.group
-        if not present or (ours.id, self.seen, self.loading.group) == (theirs.id, other.seen, group):
+        if self.loading.group != other.loading.group:
+            cause = f"--group {other.loading.group}" if other.loading.group else "no --group"
+        elif self.seen != other.seen:
+            cause = "other data, or another size"
+        elif ours.id != theirs.id:
+            cause = ", ".join(f"{name}={x}" for name, x in theirs.fields().items() if x != ours.fields()[name])
+        else:
             return
-        changed = [f"{name}={value}" for name, value in theirs.fields().items() if value != ours.fields()[name]]
-        cause = ", ".join(changed) if self.seen == other.seen else "other data, or another size"
-        if self.loading.group != group:
-            cause = f"--group {group}" if group else "no --group"
         raise ValueError(f"{self.folder} holds a different run ({cause}): choose another folder, or delete it")
 
 

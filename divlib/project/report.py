@@ -153,7 +153,7 @@ def _uncertain(run: Assessment) -> list[dict[str, Any]]:
     return [
         {
             "picture": _thumbnail(run.test.images[row.Index]),
-            "file": Path(*run.files[row.Index].parts[-2:]) if run.files else "",
+            "file": Path(*run.test.files[row.Index].parts[-2:]) if run.test.files else "",
             "truth": classes[row.truth],
             "label": classes[row.label],
             "confidence": f"{row.confidence:.2f}",

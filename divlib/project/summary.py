@@ -1,60 +1,28 @@
-"""An assessment's headline figures: as numbers for a program, and as a table for a reader."""
+"""The headline figures of one run or several, as a table for a reader."""
 
-import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from scipy.stats import binomtest
 
-from divlib import metrics
 from divlib.models import ENSEMBLES
 from divlib.project.assessment import RATES, Assessment
-from divlib.project.pairing import paired
+from divlib.project.figures import accuracy_interval, figures_of, paired
+from divlib.project.trained import Trained
 
 BALANCED = (
     "With --balance, the probabilities take all classes to be equally common, so the confidence of a rare label "
     "overstates how often it is right. Sets and abstention keep their promises."
 )
-
-
-def figures_of(run: Assessment) -> dict[str, Any]:
-    """NLL, Brier score and ECE (15 bins) are calibrated."""
-    levels = run.scores.to_frame()[["accuracy", "nll_clean_t", "brier_clean_t", "ece15_clean_t"]]
-    levels = levels.set_axis(["accuracy", "nll", "brier", "ece"], axis=1)
-    classes = run.by_class()
-    curve = run.coverage()
-    accuracy = levels.accuracy[0]
-    low, high = _interval(accuracy, run)
-    return {
-        "divlib": 1,
-        "run": run.name,
-        "images": len(run.images),
-        **levels.loc[0].to_dict(),
-        "accuracy_low": low,
-        "accuracy_high": high,
-        "accuracy_margin": max(accuracy - low, high - accuracy),
-        "balanced_accuracy": classes.recall.mean(),
-        "worst_class": classes.recall.idxmin(),
-        "worst_recall": classes.recall.min(),
-        "accuracy_surest_80": curve[curve.index >= 0.8].iloc[0],
-        "temperature": run.trained.model.temperature,
-        "classes": classes.reset_index(names="name").to_dict("records"),
-        "severity": levels.reset_index().to_dict("records"),
-        "ood": _separation(run),
-        "decisions": _decisions(run) if run.rules else None,
-        "warnings": list(run.cautions),
-    }
-
-
-def is_figures(file: Path) -> bool:
-    try:
-        content = json.loads(file.read_bytes())
-    except ValueError:
-        return False
-    first = content[0] if isinstance(content, list) and content else content
-    return isinstance(first, dict) and first.keys() >= {"divlib", "accuracy"}
+_DECISIONS = {
+    "set_coverage": f"--sets {RATES['coverage']}: coverage",
+    "worst_set_coverage": f"--sets {RATES['coverage']}: worst class's",
+    "set_size": f"--sets {RATES['coverage']}: mean size",
+    "answered": f"--max-error {RATES['max_error']}: answered",
+    "answered_error": f"--max-error {RATES['max_error']}: error",
+    "flagged": "--unfamiliar: false alarms",
+    "ood_flagged": "--unfamiliar: OOD flagged",
+}
 
 
 def comparison(runs: Sequence[Assessment]) -> tuple[pd.DataFrame, str]:
@@ -79,47 +47,39 @@ def comparison(runs: Sequence[Assessment]) -> tuple[pd.DataFrame, str]:
 
 
 def _lines(run: Assessment, pair: dict[str, Any] | None) -> dict[str, str]:
-    model = run.trained.model
-    project = run.trained.project
     figures = figures_of(run)
-    if project:
-        spec = project.spec
-        lines = {
-            "ensemble": f"{spec.architecture} × {spec.members}{', frozen trunk' * spec.frozen}",
-            "backbone": spec.backbone,
-            "regularizer": spec.recipe.regularizer,
-            "epochs, seed": f"{spec.recipe.epochs}, {spec.recipe.seed}",
-        }
-    else:
-        lines = {"ensemble": f"{next(k for k, kind in ENSEMBLES.items() if kind.cls is type(model))} × {model.members}"}
-    lines["test images"] = f"{len(run.images):,}"
-    lines["temperature"] = f"{model.temperature:.2f}" if model.temperature else "fitted on these"
+    lines = _described(run.trained)
+    lines["test images"] = f"{figures['images']:,}"
+    lines["temperature"] = f"{figures['temperature']:.2f}" if figures["temperature"] else "fitted on these"
     for level in figures["severity"][::5]:
         where = f"severity {level['severity']}" if level["severity"] else "clean"
-        low, high = _interval(level["accuracy"], run)
+        low, high = accuracy_interval(level["accuracy"], run)
         lines[f"accuracy, {where}"] = f"{level['accuracy']:.3f} [{low:.3f}, {high:.3f}]"
-        if not level["severity"]:
+        if where == "clean":
             lines["balanced accuracy"] = f"{figures['balanced_accuracy']:.3f}"
             lines["worst class, recall"] = f"{figures['worst_class']}, {recalls(run)[figures['worst_class']]}"
         lines[f"NLL, {where}"] = f"{level['nll']:.3f}"
         lines[f"ECE, {where}"] = f"{level['ece']:.3f}"
-        if pair and not level["severity"]:
+        if pair and where == "clean":
             lines |= _against_the_first(pair)
     lines["accuracy on the surest 80%"] = f"{figures['accuracy_surest_80']:.3f}"
     lines |= {f"OOD AUROC, {score.replace('_', ' ')}": f"{one['auroc']:.3f}" for score, one in figures["ood"].items()}
-    sets = f"--sets {RATES['coverage']}"
-    answers = f"--max-error {RATES['max_error']}"
-    labels = {
-        "set_coverage": f"{sets}: coverage",
-        "worst_set_coverage": f"{sets}: worst class's",
-        "set_size": f"{sets}: mean size",
-        "answered": f"{answers}: answered",
-        "answered_error": f"{answers}: error",
-        "flagged": "--unfamiliar: false alarms",
-        "ood_flagged": "--unfamiliar: OOD flagged",
-    }
     decided = figures["decisions"] or {}
-    return lines | {label: f"{decided[key]:.3f}" for key, label in labels.items() if decided.get(key) is not None}
+    return lines | {label: f"{decided[key]:.3f}" for key, label in _DECISIONS.items() if decided.get(key) is not None}
+
+
+def _described(trained: Trained) -> dict[str, str]:
+    kind = next(name for name, kind in ENSEMBLES.items() if kind.cls is type(trained.model))
+    ensemble = f"{kind} × {trained.model.members}"
+    if trained.project is None:
+        return {"ensemble": ensemble}
+    spec = trained.project.spec
+    return {
+        "ensemble": f"{ensemble}, frozen trunk" if spec.frozen else ensemble,
+        "backbone": spec.backbone,
+        "regularizer": spec.recipe.regularizer,
+        "epochs, seed": f"{spec.recipe.epochs}, {spec.recipe.seed}",
+    }
 
 
 def _against_the_first(pair: dict[str, Any]) -> dict[str, str]:
@@ -133,43 +93,3 @@ def _against_the_first(pair: dict[str, Any]) -> dict[str, str]:
 
 def recalls(run: Assessment) -> dict[str, str]:
     return {name: f"{recall:.3f} of {count:,}" for name, count, recall in run.by_class().itertuples()}
-
-
-def _separation(run: Assessment) -> dict[str, dict[str, float]]:
-    found = {row.score: {"auroc": row.auroc, "fpr95": row.fpr95} for row in run.scores.ood.itertuples()}
-    if not run.outside.empty:
-        pair = -run.images.strangeness, -run.outside.strangeness
-        found["feature_distance"] = {"auroc": metrics.auroc(*pair), "fpr95": metrics.fpr_at_95_tpr(*pair)}
-    return found
-
-
-def _decisions(run: Assessment) -> dict[str, Any]:
-    images = run.images
-    answered = images[~images.abstain]
-    return {
-        "asked": RATES,
-        "set_coverage": images.covered.mean(),
-        "worst_set_coverage": images.groupby("truth").covered.mean().min(),
-        "set_size": images.set_size.mean(),
-        "answered": len(answered) / len(images),
-        "answered_error": None if answered.empty else 1 - answered.right.mean(),
-        "flagged": images.unfamiliar.mean(),
-        "ood_flagged": None if run.outside.empty else run.outside.unfamiliar.mean(),
-    }
-
-
-def _effective_count(run: Assessment) -> float:
-    """How many independent images would give as sure an accuracy: fewer, if a unit's are right or wrong together."""
-    residuals = run.images.right - run.images.right.mean()
-    totals = residuals.groupby(run.units.numpy()).sum()
-    together = (totals**2).sum()
-    if not together:
-        return len(totals)
-    return min(max(len(residuals) * (residuals**2).sum() / together, len(totals)), len(residuals))
-
-
-def _interval(accuracy: float, run: Assessment) -> tuple[float, float]:
-    """Clopper and Pearson's, which covers at least 95% at any accuracy and count."""
-    count = round(_effective_count(run))
-    low, high = binomtest(round(accuracy * count), count).proportion_ci()
-    return float(low), float(high)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -84,11 +84,10 @@ class Trained:
             check_reading(model.reading)
         return cls(path, model, shape, classes, model.reading or (origin.reading if origin else None), None)
 
-    def read(self, path: Path) -> Tensor:
-        return read_image(path, self.shape, self.reading)
-
     def reader(self, sources: list[Path]) -> Callable[[Path], Tensor]:
-        """`read`, for the files in `sources`. If the model knows no range, they settle one together, as for scoring."""
+        """Reads the files in `sources`. If the model knows no range, they settle one together, as for scoring."""
+        if self.reading:
+            return partial(read_image, shape=self.shape, reading=self.reading)
 
         @cache
         def settled() -> Reading:
@@ -107,7 +106,7 @@ class Trained:
             is_deep = decoded.values.dtype != "uint8" and survey(path, decode).peaks
             return fit_picture(read_picture(path, settled() if is_deep else None, lambda _: decoded), self.shape)
 
-        return self.read if self.reading else read
+        return read
 
     def evidence(self, source: str | None = None) -> Evidence:
         """A run whose model holds none gets it from its validation images, at `source` if they have moved."""

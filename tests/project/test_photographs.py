@@ -18,8 +18,8 @@ import divlib
 from divlib.cli import app
 from divlib.datasets import read_image
 from divlib.project import defaults
+from divlib.project.figures import paired
 from divlib.project.folder import Project
-from divlib.project.pairing import paired
 from divlib.spec.building import build_ensemble
 
 timm = pytest.importorskip("timm")

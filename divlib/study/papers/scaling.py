@@ -75,8 +75,9 @@ def schedule_at_scale(spec: Spec, profile: Profile, extent: Extent, batch_size: 
 def _data(row: Row, profile: Profile) -> dict[str, Any]:
     name = profile.dataset or row.dataset
     known = BUILTIN.get(name)
-    flip = profile.flips_digits or known.mirrored if known else not is_users(name)
-    fields = {"dataset": name, "members": row.members, "flip": flip}
+    fields = {"dataset": name, "members": row.members, "flip": not is_users(name)}
+    if known and not known.mirrored:
+        fields["flip"] = profile.flips_digits
     if name in ("cifar100", "svhn") and profile.small_set_epochs:
         fields["epochs"] = profile.small_set_epochs
     if not (known and known.official_corruptions):

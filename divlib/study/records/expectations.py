@@ -7,8 +7,11 @@ from divlib.study.papers.experiments import DEEP_PAIRS, PAIRS, RATES
 from divlib.study.papers.profiles import PROFILES
 from divlib.study.papers.published import published_difference, published_mean
 from divlib.study.papers.rows import Row
+from divlib.study.papers.selection import Selection
 from divlib.study.records.effects import MARGIN, Effect, Pair, Runs, by_seed
 from divlib.study.records.record import Record
+from divlib.study.records.results import Results
+from divlib.study.records.store import Store
 
 INDEPENDENT, SD, _ = PAIRS
 LAST_POINTS = 10
@@ -32,6 +35,16 @@ def chosen_rate(runs: Runs) -> float | None:
     if math.isnan(printed + default):
         return None
     return RATES[0].lr if printed <= max(MARGIN, default) else RATES[1].lr
+
+
+def why_pairs_wait(selection: Selection, store: Store) -> str | None:
+    """None once `rates` has chosen the rate that `pairs` would run at, or if the user gives one."""
+    rate = chosen_rate(Results("protocol", Selection("protocol"), store).runs)
+    if "lr" in selection.overrides | selection.swept or rate == PROFILES["protocol"].settings["lr"]:
+        return None
+    if rate is None:
+        return "`pairs` waits until seed 0 of `rates` has chosen its rate"
+    return f"`rates` has chosen {rate:g}: to run `pairs` too, add --set lr={rate:g}"
 
 
 def settled(record: Record, column: str) -> float:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,7 +14,6 @@ from divlib.datasets.corruptions import FAMILIES
 from divlib.study.running.probes import BANDS
 from divlib.text import check_name
 
-Columns = Mapping[str, Any]
 OOD_SCORES = ("confidence", "entropy", "mutual_information")
 OOD_SETS = {name: one.label for name, one in BUILTIN.items()} | {
     "tinyimagenet64": "at 64 pixels",
@@ -80,23 +79,13 @@ QUANTITIES = {
 
 @dataclass(frozen=True)
 class Measure:
-    """A quantity, narrowed to one `member`, one `group` of corruptions, or one OOD `score` and `set`."""
+    """A quantity, narrowed to one `member`, one `family` of corruptions, or one OOD `score` and `set`."""
 
     name: str
     member: int | None = None
-    group: str | None = None
+    family: str | None = None
     score: str | None = None
     set: str | None = None
-
-    def __post_init__(self) -> None:
-        check_name("measure", self.name, QUANTITIES)
-        for kind, choice, names in (
-            ("family", self.group, GROUPS),
-            ("score", self.score, OOD_SCORES),
-            ("OOD set", self.set, OOD_SETS),
-        ):
-            if choice is not None:
-                check_name(kind, choice, names)
 
     @staticmethod
     @cache
@@ -105,14 +94,18 @@ class Measure:
         name, *choices = text.split("/")
         if member := re.fullmatch(r"member([1-9]\d*)_accuracy", text):
             return Measure("member_accuracy", member=int(member[1]))
-        takes = []
-        if Measure(name).quantity.section == "ood":
-            takes = ["score", "set"]
+        check_name("measure", name, QUANTITIES)
+        takes: dict[str, Iterable[str]] = {}
+        if QUANTITIES[name].section == "ood":
+            takes = {"score": OOD_SCORES, "set": OOD_SETS}
         elif name in ("accuracy", "nll"):
-            takes = ["group"]
+            takes = {"family": GROUPS}
         if len(choices) > len(takes):
             raise ValueError(f"the measure {text!r} has too many parts")
-        return Measure(name, **dict(zip(takes, choices, strict=False)))  # type: ignore[arg-type]
+        parts = dict(zip(takes, choices, strict=False))
+        for kind, choice in parts.items():
+            check_name(kind, choice, takes[kind])
+        return Measure(name, None, **parts)
 
     @property
     def quantity(self) -> Quantity:
@@ -120,15 +113,33 @@ class Measure:
 
     @property
     def label(self) -> str:
-        parts = (self.quantity.label, self.group, self.score, OOD_SETS.get(self.set or ""))
+        parts = (self.quantity.label, self.family, self.score, OOD_SETS.get(self.set or ""))
         return f"member {self.member}" if self.member else ", ".join(filter(None, parts)).replace("_", " ")
 
-    def read(self, content: Mapping[str, Columns], severity: int) -> float:
+    def read(self, content: Mapping[str, Any], severity: int) -> float:
         """NaN if the run has no such number, because it diverged, or was made before that was recorded."""
-        section = "corruptions" if self.group else self.quantity.section
+        section = "corruptions" if self.family else self.quantity.section
         columns = content.get(section, {})
         values = columns.get(self.quantity.column or self.name)
-        value = _READERS[section](self, columns, values, severity) if values else None
+        if not values:
+            return math.nan
+        match section:
+            case "cost":
+                return values
+            case "curve":
+                value = values[-1]
+            case "corruptions":
+                chosen = np.isin(columns["corruption"], GROUPS[str(self.family)])
+                value = _average(values, chosen * np.equal(columns["severity"], severity) * columns["count"])
+            case "bands":
+                value = _average(values, np.greater(columns["band"], BANDS / 2) == (self.name == "fine_accuracy"))
+            case "ood":
+                found = dict(zip(zip(columns["score"], columns["set"], strict=True), values, strict=True))
+                value = found.get((self.score or OOD_SCORES[0], self.set or columns["set"][0]))
+            case _:
+                value = dict(zip(columns["severity"], values, strict=True)).get(severity)
+        if isinstance(value, list):  # each member's own
+            value = dict(enumerate(value, start=1)).get(self.member) if self.member else float(np.mean(value))
         return math.nan if value is None else value
 
 
@@ -139,36 +150,5 @@ NARROWED = {
 }
 
 
-def _at_severity(measure: Measure, columns: Columns, values: list[Any], severity: int) -> float | None:
-    value = dict(zip(columns["severity"], values, strict=True)).get(severity)
-    if not isinstance(value, list):
-        return value
-    return dict(enumerate(value, start=1)).get(measure.member) if measure.member else float(np.mean(value))
-
-
-def _in_group(measure: Measure, columns: Columns, values: list[float], severity: int) -> float | None:
-    chosen = np.isin(columns["corruption"], GROUPS[str(measure.group)]) & np.equal(columns["severity"], severity)
-    return float(np.average(values, weights=chosen * columns["count"])) if chosen.any() else None
-
-
-def _in_bands(measure: Measure, columns: Columns, values: list[float], severity: int) -> float | None:
-    chosen = np.greater(columns["band"], BANDS / 2) == (measure.name == "fine_accuracy")
-    return float(np.average(values, weights=chosen)) if chosen.any() else None
-
-
-def _against_set(measure: Measure, columns: Columns, values: list[float], severity: int) -> float | None:
-    found = dict(zip(zip(columns["score"], columns["set"], strict=True), values, strict=True))
-    return found.get((measure.score or OOD_SCORES[0], measure.set or columns["set"][0]))
-
-
-_READERS: dict[str, Callable[[Measure, Columns, Any, int], float | None]] = {
-    "severity": _at_severity,
-    "stopped_early": _at_severity,
-    "remeasured": _at_severity,
-    "remeasured_augmented": _at_severity,
-    "corruptions": _in_group,
-    "bands": _in_bands,
-    "ood": _against_set,
-    "curve": lambda measure, columns, values, severity: values[-1],
-    "cost": lambda measure, columns, value, severity: value,
-}
+def _average(values: list[float], weights: np.ndarray) -> float | None:
+    return float(np.average(values, weights=weights)) if weights.any() else None

@@ -1,12 +1,16 @@
-"""Where records are kept."""
+"""Where records and their weights are kept."""
 
 import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torch import nn
+
 from divlib.files import BOOK_ROOT
+from divlib.models import Ensemble, load
 from divlib.spec import Spec
 from divlib.study.images import FOLDER, data_alone, identity_of_paths, source_of
+from divlib.study.papers.profiles import PROFILES
 from divlib.study.records.record import Record
 
 SHIPPED = BOOK_ROOT / "data" / "records"
@@ -45,10 +49,11 @@ class Store:
         Shipped weights never stand in for a run that the user has trained.
         """
         own = self.own(spec)
+        weights = self.own(spec, ".safetensors")
+        if own.exists() and weights.exists():
+            return own, weights
         shipped = self.shipped(spec)
-        if own.exists() and own.with_suffix(".safetensors").exists():
-            return own, own.with_suffix(".safetensors")
-        weights = MODELS / self.profile / f"{spec.id}.safetensors"
+        weights = MODELS / self.profile / weights.name
         if self.fresh or not weights.exists():
             return None
         trained_anew = own.exists() and Record.read(own).content["cost"] != Record.read(shipped).content["cost"]
@@ -64,6 +69,9 @@ class Store:
         paths = [self.own(spec)] if self.fresh else [self.shipped(spec), self.own(spec)]
         record = next((read_or_warn(path) for path in paths if path.is_file()), None)
         return None if record and self._outdated(spec, record) else record
+
+    def missing(self, specs: list[Spec]) -> list[Spec]:
+        return [spec for spec in specs if self.get(spec) is None]
 
     def set_aside(self, spec: Spec) -> None:
         """Make room for a new run. A record that `get` does not give is kept under another name, with its weights."""
@@ -99,6 +107,19 @@ class Store:
     def check_writable(self) -> None:
         if self.folder.resolve().is_relative_to(SHIPPED):
             raise ValueError(f"the shipped records in {SHIPPED} are read-only: choose another records folder")
+
+
+def load_trained(id: str, records: str | Path = "runs", model: nn.Module | None = None) -> Ensemble:
+    """The trained ensemble of a record, shipped or in your folder `records`, on the CPU and in eval mode.
+
+    `load_records` gives the ids, and `has_weights` there says which can be loaded. Shipped weights are stored in half
+    precision. If the run had your own network, pass one as `model`.
+    """
+    root = records_folder(records)
+    for profile in PROFILES:
+        if weights := Store(profile, root).weights(id):
+            return load(weights, model)
+    raise ValueError(f"no run {id!r} has weights, shipped or in {root}: see has_weights in divlib.load_records")
 
 
 def records_folder(given: str | Path) -> Path:

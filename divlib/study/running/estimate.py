@@ -3,18 +3,19 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from divlib.datasets.builtin import BUILTIN, Builtin
+from divlib.datasets.builtin import BUILTIN
+from divlib.datasets.shapes import Shape
 from divlib.spec import Spec
 from divlib.spec.building import build_ensemble
-from divlib.study.images import data_alone, is_users, labelled_images
+from divlib.study.images import data_alone, labelled_images
 from divlib.training import Recipe, Speed, fit
 from divlib.training.speed import one_thread
 
@@ -33,23 +34,26 @@ def _one_plain_member(spec: Spec) -> Spec:
     return _network(spec).replace(architecture="deep", members=1, batch_size=spec.recipe.batch_size)
 
 
-def _like(spec: Spec) -> Builtin:
-    """The sizes of its data."""
-    if is_users(spec.dataset):
-        return _as_builtin(data_alone(spec))
-    imagenet = replace(BUILTIN["cifar10"], shape=(3, 224, 224), full=(1_281_167, 50_000), reduced=(1_281_167, 50_000))
-    return BUILTIN.get(spec.dataset, imagenet)
+class _Sizes(NamedTuple):
+    shape: Shape
+    classes: int
+    train: int
+    test: int
 
 
 @cache
-def _as_builtin(spec: Spec) -> Builtin:
+def _sizes(spec: Spec) -> _Sizes:
+    """Those of its data. Only a user's own is loaded, so give a spec's `data_alone`, which runs share."""
+    if spec.dataset == "imagenet":
+        return _Sizes((3, 224, 224), 1000, 1_281_167, 50_000)
+    if known := BUILTIN.get(spec.dataset):
+        return _Sizes(known.shape, known.classes, *getattr(known, spec.subset))
     data = labelled_images(spec)
-    sizes = len(data.train), len(data.test)
-    return replace(BUILTIN["cifar10"], shape=data.shape, full=sizes, reduced=sizes, classes=len(data.classes))
+    return _Sizes(data.shape, len(data.classes), len(data.train), len(data.test))
 
 
 def _flops(spec: Spec) -> float:
-    train, test = getattr(_like(spec), spec.subset)
+    data = _sizes(data_alone(spec))
     recipe = spec.recipe
     passes = float(recipe.epochs)
     if spec.architecture == "fdl":
@@ -59,8 +63,8 @@ def _flops(spec: Spec) -> float:
     elif recipe.uses_noise:
         passes *= 1 + (recipe.ortho_init or 1) * (recipe.noise_batch or recipe.batch_size) / recipe.batch_size
         passes *= 1.7 if recipe.noise_source == "adversarial" else 1
-    scored = test * {"none": 4, "sliced": 14, "full": 120}[spec.shift]
-    return _flops_per_image(_network(spec)) * (passes * train + scored / 4)
+    scored = data.test * {"none": 4, "sliced": 14, "full": 120}[spec.shift]
+    return _flops_per_image(_network(spec)) * (passes * data.train + scored / 4)
 
 
 def _network(spec: Spec) -> Spec:
@@ -70,7 +74,7 @@ def _network(spec: Spec) -> Spec:
 
 @cache
 def _flops_per_image(spec: Spec) -> int:
-    data = _like(spec)
+    data = _sizes(data_alone(spec))
     model = build_ensemble(spec, data.classes, data.shape)
     activations = dict.fromkeys([torch.ops.aten.relu, torch.ops.aten.relu_], _activation_flops)
     with FlopCounterMode(display=False, custom_mapping=activations) as counter:
@@ -83,7 +87,7 @@ def _activation_flops(shape: torch.Size, out_shape: torch.Size) -> int:
 
 
 def _seconds_per_image(spec: Spec, speed: Speed, warm_up: int = 5, timed: int = 5) -> float:
-    data = _like(spec)
+    data = _sizes(data_alone(spec))
     batch_size = spec.recipe.batch_size
     count = batch_size * (warm_up + timed)
     images = torch.randint(256, (count, *data.shape), dtype=torch.uint8, generator=torch.Generator())
