@@ -64,6 +64,7 @@ class Spec:
         members: the ensemble's size.
         split: a TreeNet's split level, or the name of its first unshared layer.
         frozen: make the TreeNet's trunk a whole `timm/` backbone that is never trained, and its members small heads.
+            Only `divlib train` takes it.
         recipe: how to train, and the seed.
     """
 

@@ -214,6 +214,8 @@ def test_the_protocols_pairs_wait_for_their_rate(rate, options, methods, note, c
     [
         ({"lr": "0.1,1", "held_out": "false"}, "for the test images, give one value"),
         ({"lr": "0.1,fast"}, "lr must be a number"),
+        ({"frozen": "true", "backbone": "timm/resnet18.a1_in1k"}, "for `divlib train` alone"),
+        ({"frozen": "false,true"}, "for `divlib train` alone"),
         ({"ood": "svnh"}, "did you mean 'svhn'"),
         ({"ood": "digits"}, "both the data and"),
         ({"noise_images": "./nowhere"}, "no file or folder"),

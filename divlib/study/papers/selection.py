@@ -49,6 +49,8 @@ class Selection:
         others = {field_name(name): _values(field_name(name), x) for name, x in settings.items() if name not in AXES}
         overrides = {name: values[0] for name, values in others.items() if len(values) == 1}
         swept = {name: values for name, values in others.items() if len(values) > 1}
+        if any(others.get("frozen", [])):
+            raise ValueError("frozen=true is for `divlib train` alone: the papers' experiments train whole networks")
         if swept and False in others.get("held_out", []):
             raise ValueError("a sweep is scored on held-out training images: for the test images, give one value")
         return cls(profile, axes, overrides | ({"held_out": True} if swept else {}), swept)
