@@ -40,16 +40,18 @@ def reproduce(
     """Train and score the runs that the papers' tables and figures still lack."""
     from divlib.study.papers.selection import Selection
     from divlib.study.records import Store
-    from divlib.study.records.expectations import why_pairs_wait
     from divlib.study.running.sweep import devices, sweep
     from divlib.training import Speed
 
     say = console().print
     store = Store(profile, records.resolve(), fresh)
     selection = Selection.of(profile, pairs(settings) | ({"ood": ood} if ood else {}))
-    if profile == "protocol" and not experiments and (reason := why_pairs_wait(selection, store)):
-        say(reason)
-        experiments = ["rates"]
+    if profile == "protocol" and not experiments:
+        from divlib.study.records.expectations import why_pairs_wait
+
+        if reason := why_pairs_wait(selection, store):
+            say(reason)
+            experiments = ["rates"]
     specs = selection.specs(experiments or ())
     if not specs:
         raise ValueError("these settings leave no run in these experiments")
