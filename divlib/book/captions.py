@@ -42,7 +42,7 @@ def provenance(source: Results, rows: list[Row]) -> str:
 def of_frame(runs: pd.DataFrame) -> str:
     """The data, ensembles, optimiser and seeds in a frame of `Chapter.records`: first what its scales share."""
     scales = {scale: _facts(part) for scale, part in runs.dropna(subset="record").groupby("scale", sort=False)}
-    shared = [same[0] for same in zip(*scales.values(), strict=True) if len(set(same)) == 1]
+    shared = [same[0] for same in zip(*scales.values(), strict=True) if len(scales) > 1 and len(set(same)) == 1]
     sentences = [f"Ours: {'; '.join(shared)}."] if shared else []
     for scale, facts in scales.items():
         own = "; ".join(fact for fact in facts if fact not in shared)

@@ -18,7 +18,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 from shipped import gain
 
-from divlib.book.build import build
+from divlib.book.build import build, notebooks
 from divlib.book.chapter import Chapter
 from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.rows import Row
@@ -55,10 +55,10 @@ def test_the_first_screen_has_the_idea_and_the_findings_and_table_1_is_a_click_a
     page.wait_for_selector("#table-1-reproduced > h3 ~ div details[open] table")
 
 
-def test_on_a_laptop_no_table_is_cut_and_no_chapters_code_is(book, browser):
+def test_on_a_laptop_no_table_is_cut_and_no_notebooks_code_is(book, browser):
     page = browser.new_page(viewport={"width": 1280, "height": 720}, offline=True)
     cut = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.innerText.slice(0, 80))"
-    for path in [book / "index.html", *book.glob("chapters/*.html")]:
+    for path in (book / f"{name}.html" for name in notebooks()):
         page.goto(path.as_uri())
         page.eval_on_selector_all("article details", "all => all.forEach(e => e.open = true)")
         assert page.eval_on_selector_all("article :has(> table), article .cell_input pre", cut) == [], path.name
