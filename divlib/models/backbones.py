@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from textwrap import shorten
 from types import ModuleType
 from typing import Any, Literal
 
@@ -211,8 +212,8 @@ def _from_timm(name: str, download: bool, **options: Any) -> nn.Module:
         if not download:
             raise
         raise ValueError(
-            f"cannot fetch the weights of {name} from huggingface.co ({type(error).__name__}): try again with a "
-            "connection, or train from scratch, with --set backbone=resnet8"
+            f"cannot fetch or load the weights of {name} from huggingface.co ({shorten(str(error), 120)}): mend that, "
+            "or train from scratch, with --set backbone=resnet8"
         ) from error
 
 

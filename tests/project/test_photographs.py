@@ -145,7 +145,9 @@ def test_the_flag_rests_on_the_trunks_standardised_features(made):
 
 
 def test_offline_one_line_says_how_to_train_from_scratch(offline, cli, made):
-    with pytest.raises(ValueError, match=f"^cannot fetch the weights of {defaults.TRUNK}.*--set backbone=resnet8$"):
+    with pytest.raises(
+        ValueError, match=f"^cannot fetch or load the weights of {defaults.TRUNK}.*--set backbone=resnet8$"
+    ):
         cli("train", made / "photos", "--out", "run", *QUICK)
     assert "saved" in cli("train", made / "photos", "--out", "run", *QUICK, "--set", "backbone=resnet8")
 
