@@ -37,7 +37,8 @@ def _converted(images: Any, reading: Reading | None) -> tuple[Tensor, Reading]:
     white = white_for(peaks, reading)
 
     def converted() -> Iterator[Tensor]:
-        return (torch.from_numpy(to_uint8(piece, white)) for piece in _pieces(array))
+        pieces = np.array_split(array, 1 + array.size // _VALUES_AT_ONCE)
+        return (torch.from_numpy(to_uint8(piece, white)) for piece in pieces)
 
     return stack_images(converted(), array.shape, lambda: content_key(converted())), reading
 
@@ -89,8 +90,3 @@ def channels_first(array: np.ndarray) -> np.ndarray:
     raise ValueError(
         f"images must have shape (N, C, H, W), (N, H, W, C) or (N, H, W), with 1 or 3 channels, not {array.shape}"
     )
-
-
-def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:
-    step = max(1, _VALUES_AT_ONCE // array[0].size)
-    return (array[start : start + step] for start in range(0, len(array), step))

@@ -21,12 +21,15 @@ MOST = 32  # copies of one image, and never more than half of a class
 TOO_GOOD = "so scores on them will look too good"
 
 
-def find_copies(small: np.ndarray, labels: Tensor, ranks: Tensor) -> Tensor:
-    """A number for each image, which its identical and its near copies share.
+def find_copies(ranks: Tensor, *splits: Split) -> Tensor:
+    """A number for each image of the splits, which its identical and its near copies share.
 
-    `small` are the images' `thumbnails`, and `ranks` their `content_ranks`, whose order the numbers keep.
+    `ranks` are the images' `content_ranks`, whose order the numbers keep.
     """
-    links = [np.empty((2, 0), np.int64)]
+    thumbnails = (_thumbnail(image) for split in splits for image in split.images.cpu().numpy())
+    small = np.fromiter(thumbnails, np.dtype((np.uint8, SIDE * SIDE)))
+    labels = torch.cat([split.labels.cpu() for split in splits])
+    links = []
     for label in labels.unique():
         members = (labels == label).nonzero()[:, 0].numpy()
         distinct, firsts = np.unique(ranks.numpy()[members], return_index=True)
@@ -35,7 +38,7 @@ def find_copies(small: np.ndarray, labels: Tensor, ranks: Tensor) -> Tensor:
 
 
 def copies_in(split: Split) -> Tensor:
-    return find_copies(thumbnails(split.images), split.labels.cpu(), content_ranks(split.images))
+    return find_copies(content_ranks(split.images), split)
 
 
 def units_of(copies: Tensor, groups: Tensor | None) -> Tensor:
@@ -49,10 +52,8 @@ def units_of(copies: Tensor, groups: Tensor | None) -> Tensor:
 def warn_of_overlap(splits: dict[str, Split]) -> None:
     """Warn, with counts, of identical images, near copies and groups that two of the named splits share."""
     ranks = content_ranks(*(split.images for split in splits.values()))
-    small = np.concatenate([thumbnails(split.images) for split in splits.values()])
-    copies = find_copies(small, torch.cat([split.labels.cpu() for split in splits.values()]), ranks)
     places = torch.arange(len(ranks)).split([len(split) for split in splits.values()])
-    warn_of_shared(splits, dict(zip(splits, places, strict=True)), ranks, copies)
+    warn_of_shared(splits, dict(zip(splits, places, strict=True)), ranks, find_copies(ranks, *splits.values()))
 
 
 def warn_of_shared(splits: dict[str, Split], places: dict[str, Tensor], ranks: Tensor, copies: Tensor) -> None:
@@ -69,13 +70,10 @@ def warn_of_shared(splits: dict[str, Split], places: dict[str, Tensor], ranks: T
                 warn(f"{found.sum():,} of {len(found):,} {second} images {relation} {first} images, {TOO_GOOD}")
 
 
-def thumbnails(images: Tensor) -> np.ndarray:
-    """(N, SIDE * SIDE) whole numbers, so that their distances are exact on any machine."""
-    small = np.empty((len(images), SIDE * SIDE), np.uint8)
-    for row, image in zip(small, images.cpu().numpy(), strict=True):
-        picture = Image.fromarray(image[0] if len(image) == 1 else np.stack(image, axis=-1))
-        row[:] = np.asarray(picture.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR)).ravel()
-    return small
+def _thumbnail(image: np.ndarray) -> np.ndarray:
+    """SIDE * SIDE whole numbers, so that their distances are exact on any machine."""
+    picture = Image.fromarray(image[0] if len(image) == 1 else np.stack(list(image), axis=-1))
+    return np.asarray(picture.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR)).ravel()
 
 
 def _near_pairs(small: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """An image file's values as they are stored, upright.
 
 A file's header decides which library reads it. libvips takes PNG, JPEG and TIFF, since it keeps all 16 bits of colour
-and passes over damaged metadata. Pillow takes the other formats.
+and passes over damaged metadata. Pillow takes the other formats, and TIFF of 12 bits or in CMYK, YCbCr or Lab. Neither
+reads a TIFF of doubles, which is left to OpenCV.
 """
 
 import io

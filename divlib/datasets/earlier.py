@@ -5,7 +5,6 @@ import csv
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from divlib.datasets import decoding
 from divlib.datasets.decoding import Decoded
 from divlib.datasets.errors import errors_naming
 from divlib.datasets.files import folders, manifest, search
-from divlib.datasets.files.columns import HEADINGS, NEEDS_HEADINGS, Column, names_an_image
+from divlib.datasets.files.columns import HEADINGS, NEEDS_HEADINGS, Column
 from divlib.datasets.files.contents import TODAY
 from divlib.datasets.files.listing import Conventions, LabelledFile, Request
 from divlib.datasets.files.locate import Locator
@@ -41,30 +40,20 @@ def conventions_for(reading: Reading | None, legacy: bool = False) -> Convention
 def _list_table(path: Path, request: Request) -> list[LabelledFile]:
     with errors_naming(path):
         locator = Locator(path.parent)
-        lines = manifest.read_lines(path)
-        rows = max((_rows(lines, delimiter) for delimiter in manifest.DELIMITERS), key=_plausibility)
-        roles = _roles(rows, locator, request.group)
+        roles = _roles(_rows(manifest.read_lines(path)), locator, request.group)
         if request.group not in (None, "folder") and "group" not in roles:
             raise ValueError(f"it has no column {request.group!r}")
-        return manifest.labelled_files(roles, locator, request.group)
+        return manifest.labelled_files(roles, locator, request)
 
 
-def _rows(lines: list[str], delimiter: str) -> manifest.Rows:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def _rows(lines: list[str]) -> manifest.Rows:
+    reader = csv.reader(lines, delimiter=manifest.delimiter_of(lines), skipinitialspace=True)
     numbered = ((reader.line_num, manifest.filled_cells(row)) for row in reader)
     return {line: cells for line, cells in numbered if cells}
 
 
-def _plausibility(rows: manifest.Rows) -> int:
-    sample = [cells for cells in islice(rows.values(), 200) if len(cells) > 1]
-    return sum(1 + any(map(names_an_image, cells)) + len(_places_by_heading(cells)) for cells in sample)
-
-
 def _roles(rows: manifest.Rows, locator: Locator, group: str | None) -> dict[str, Column]:
-    def is_path(cell: str) -> bool:
-        return names_an_image(cell) or bool(locator.find(cell))
-
-    start = next((line for line, cells in rows.items() if any(map(is_path, cells))), inf)
+    start = next((line for line, cells in rows.items() if any(map(locator.is_path, cells))), inf)
     for top in reversed([line for line in rows if line < start]):
         if places := _places_by_heading(rows[top], group):
             columns = manifest.columns_under(top, rows)
@@ -77,7 +66,7 @@ def _roles(rows: manifest.Rows, locator: Locator, group: str | None) -> dict[str
     raise ValueError(NEEDS_HEADINGS)
 
 
-def _places_by_heading(cells: list[str], group: str | None = None) -> dict[str, int]:
+def _places_by_heading(cells: list[str], group: str | None) -> dict[str, int]:
     groups = [place for place, cell in enumerate(cells) if group and cell and squeezed(cell) == squeezed(group)]
     places = {"group": groups[0]} if groups else {}
     for role, patterns in HEADINGS.items():
@@ -91,7 +80,7 @@ def _places_by_heading(cells: list[str], group: str | None = None) -> dict[str, 
 
 
 def _places_by_content(cells: list[str]) -> dict[str, int]:
-    paths = [place for place, cell in enumerate(cells) if names_an_image(cell)]
+    paths = [place for place, cell in enumerate(cells) if search.names_an_image(cell)]
     splits = [place for place, cell in enumerate(cells) if split_named(cell)][-1:] if len(cells) == 3 else []
     labels = [place for place in range(len(cells)) if place not in paths + splits]
     if len(paths) != 1 or len(labels) != 1:
@@ -169,7 +158,7 @@ FORMAT_2 = Conventions(
     name="format 2",
     list_folder=partial(_list_folder, folders.subfolders, search.images_under),
     list_table=_list_table,
-    is_missing=lambda text: False,
+    knows_missing=False,
     decode=_decode_format_2,
     inseparable=lambda labels, ranks, copies: ranks,  # identical images, but not near copies
 )

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -10,23 +10,9 @@ import torch
 from torch import Tensor
 
 from divlib.datasets.cache import content_key, stack_images
-from divlib.datasets.copies import find_copies, thumbnails, units_of
+from divlib.datasets.copies import units_of
 from divlib.datasets.errors import warn
-from divlib.datasets.splits import Split, content_ranks
-
-# From the images' labels, `content_ranks` and `find_copies` to numbers that are equal for those which stay together.
-Inseparable = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-
-def divide(split: Split, share: float, inseparable: Inseparable) -> tuple[Split, Split]:
-    """(rest, held), each in the order that it had."""
-    labels = split.labels.cpu()
-    ranks = content_ranks(split.images)
-    together = inseparable(labels, ranks, find_copies(thumbnails(split.images), labels, ranks))
-    order = canonical_order(ranks, labels)
-    groups = None if split.groups is None else split.groups.cpu()[order]
-    held = choose_held_out(labels[order], together[order], groups, share)
-    return take(split, order[~held].sort().values), take(split, order[held].sort().values)
+from divlib.datasets.splits import Split
 
 
 def canonical_order(ranks: Tensor, labels: Tensor) -> Tensor:
@@ -34,23 +20,24 @@ def canonical_order(ranks: Tensor, labels: Tensor) -> Tensor:
     return torch.from_numpy(np.lexsort((labels.numpy(), ranks.numpy())))
 
 
-def choose_held_out(labels: Tensor, copies: Tensor, groups: Tensor | None, share: float) -> Tensor:
-    """A mask of the images to hold out, of images that are in canonical order. Equal `copies` stay together."""
+def divide(split: Split, order: Tensor, copies: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """Cut `order`, indices of the split in canonical order, into (rest, held). Equal `copies` stay together."""
+    labels = split.labels.cpu()[order]
     if not (labels.bincount() > 1).any():
         raise ValueError(f"cannot hold out any of {len(labels)} images: no class has more than one")
-    if groups is None:
-        _, firsts, inverse = np.unique(copies, return_index=True, return_inverse=True)
+    if split.groups is None:
+        _, firsts, inverse = np.unique(copies[order], return_index=True, return_inverse=True)
         units = torch.from_numpy(inverse)
         held = _sparing_classes(leading_share(labels[firsts], share)[units], labels, units)
     else:
-        held = _share_of_groups(labels, units_of(copies, groups), share)
+        held = _share_of_groups(labels, units_of(copies[order], split.groups.cpu()[order]), share)
     if not held.any():
-        cause = "different images" if groups is None else "groups (those with copies of one image count as one)"
+        cause = "different images" if split.groups is None else "groups (those with copies of one image count as one)"
         raise ValueError(f"cannot hold out any of {len(labels):,} images: the classes have too few {cause}")
     missing = sorted(set(labels.tolist()) - set(labels[held].tolist()))
-    if groups is not None and missing:
+    if split.groups is not None and missing:
         warn(f"too few groups to hold out any image of the classes numbered {missing}")
-    return held
+    return order[~held], order[held]
 
 
 def leading_share(labels: Tensor, share: float) -> Tensor:
@@ -118,4 +105,5 @@ def take(split: Split, indices: Tensor, key: str = "") -> Split:
         lambda: key or content_key(split.images[piece] for piece in pieces),
     )
     groups = None if split.groups is None else split.groups[indices]
-    return Split(images, split.labels[indices], groups, split.classes, split.reading)
+    files = tuple(split.files[index] for index in indices.tolist()) if split.files else ()
+    return replace(split, images=images, labels=split.labels[indices], groups=groups, files=files)

@@ -9,11 +9,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from divlib.datasets.cache import content_key, stack_images
+from divlib.datasets.cache import stack_images
 from divlib.datasets.decoding import Decoded, read_header
 from divlib.datasets.errors import errors_naming, warn
 from divlib.datasets.ranges import Peaks, Reading, peaks_of, to_uint8, white_for
-from divlib.datasets.shapes import Shape, check_shape
+from divlib.datasets.shapes import Shape
+from divlib.datasets.splits import fingerprint
 
 Decoder = Callable[[Path], Decoded]
 
@@ -26,15 +27,11 @@ class Survey(NamedTuple):
 
 def reshape_images(images: Tensor, shape: Shape) -> Tensor:
     """uint8 images (N, C, H, W) brought to `shape` (C, H, W) exactly as `read_image` does it."""
-    shape = check_shape(shape)
     if images.shape[1:] == shape:
         return images
     pictures = (one[0] if len(one) == 1 else one.transpose(1, 2, 0) for one in images.numpy())
-    return stack_images(
-        (fit_picture(picture, shape) for picture in pictures),
-        (len(images), *shape),
-        lambda: f"{images.shape} {content_key(images.split(64))}",
-    )
+    fitted = (fit_picture(picture, shape) for picture in pictures)
+    return stack_images(fitted, (len(images), *shape), lambda: fingerprint(images))
 
 
 def survey(path: Path, decode: Decoder) -> Survey:

@@ -5,18 +5,19 @@ from pathlib import Path
 
 from torch import Tensor
 
-from divlib.datasets.builtin import DATASETS, SUBSETS, load_builtin
+from divlib.datasets.builtin import BUILTIN, DATASETS, SUBSETS, read_builtin
 from divlib.datasets.cache import files_key, stack_images
+from divlib.datasets.copies import find_copies
 from divlib.datasets.earlier import conventions_for
 from divlib.datasets.files.contents import TODAY
 from divlib.datasets.files.dataset import load_path, load_unsplit
 from divlib.datasets.files.listing import Request
 from divlib.datasets.files.search import find_images
-from divlib.datasets.holdout import divide
-from divlib.datasets.images import fit_picture, read_picture, reshape_images
+from divlib.datasets.holdout import canonical_order, divide, take
+from divlib.datasets.images import fit_picture, read_picture
 from divlib.datasets.ranges import RELEASED, Reading, check_reading
 from divlib.datasets.shapes import DEFAULT_MAX_SIDE, Shape, Size, check_channels, check_shape, check_size
-from divlib.datasets.splits import Dataset, Split
+from divlib.datasets.splits import Dataset, Split, content_ranks
 from divlib.text import check_name
 
 
@@ -62,11 +63,11 @@ def load_dataset(
     check_name("data set or folder", name, DATASETS)
     if group is not None:
         raise ValueError(f"the built-in set {name} has no groups")
-    data = load_builtin(name, subset)
-    _, own_channels, height, width = data.train.images.shape
-    shape = (channels or own_channels, *(sides or (height, width)))
-    train, test = (Split(reshape_images(split.images, shape), split.labels) for split in (data.train, data.test))
-    return Dataset(train, test, data.classes, reading=reading or {})
+    own = BUILTIN[name].shape
+    shape = (channels or own[0], *(sides or own[1:]))
+    test = read_builtin(name, "test", subset, shape)  # the smaller one first, so that a missing file is reported sooner
+    train = read_builtin(name, "train", subset, shape)
+    return Dataset(train, test, BUILTIN[name].class_names(), reading=reading or {})
 
 
 def load_split(
@@ -125,4 +126,8 @@ def hold_out(
     if not 0 < share < 1:
         raise ValueError(f"the share to hold out must lie between 0 and 1, not {share!r}")
     check_reading(reading)
-    return divide(split, share, conventions_for(reading, legacy).inseparable)
+    labels = split.labels.cpu()
+    ranks = content_ranks(split.images)
+    together = conventions_for(reading, legacy).inseparable(labels, ranks, find_copies(ranks, split))
+    rest, held = divide(split, canonical_order(ranks, labels), together, share)
+    return take(split, rest.sort().values), take(split, held.sort().values)

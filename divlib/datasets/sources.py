@@ -1,7 +1,8 @@
 """Whatever holds labelled images: a Split, a pair of arrays, or a torch Dataset or DataLoader."""
 
 import random
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -42,19 +43,25 @@ def reading_of(source: Any) -> Reading:
     if isinstance(source, Split):
         return source.reading
     loader = _loader(source)
-    owners = (loader, loader.sampler, loader.batch_sampler, getattr(loader.batch_sampler, "sampler", None))
-    generators = (getattr(owner, "generator", None) for owner in owners)
-    states = [(one, one.get_state()) for one in generators if isinstance(one, torch.Generator)]
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
-    try:
-        with seeded("range"):
-            return settle(_peaks(loader))
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        for generator, state in states:
-            generator.set_state(state)
+    with repeatable(loader), seeded("range"):
+        return settle(_peaks(loader))
+
+
+@contextmanager
+def repeatable(source: Any) -> Iterator[None]:
+    """Seed the generators, other than torch's global one, that a source may draw from; then put them back."""
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        random.seed(0)
+        np.random.seed(0)
+        batches = getattr(source, "batch_sampler", None)
+        for owner in (source, getattr(source, "sampler", None), batches, getattr(batches, "sampler", None)):
+            generator = getattr(owner, "generator", None)
+            if isinstance(generator, torch.Generator):
+                stack.callback(generator.set_state, generator.get_state())
+                generator.manual_seed(0)
+        yield
 
 
 def _peaks(loader: data.DataLoader) -> Iterator[Peaks]:
@@ -89,7 +96,7 @@ def checked_source(source: Any, batch_size: int) -> Any:
     if not isinstance(source, data.Dataset | data.DataLoader):
         raise ValueError(f"expected (images, labels), a Dataset or a DataLoader, not a {type(source).__name__}")
     try:
-        len(source if isinstance(source, Sized) else None)  # type: ignore[arg-type]
+        len(source)  # type: ignore[arg-type]
     except TypeError:
         raise ValueError("the data must have a length, which the learning-rate schedule needs") from None
     if isinstance(source, data.IterableDataset):

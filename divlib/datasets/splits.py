@@ -18,7 +18,7 @@ class Split:
     `groups`, if any, is int64 of shape (N,), and equal for images of one patient, object or the like.
     `classes`, if any, are the labels' names, by which they are matched to a model's classes.
     `reading` says which stored value became white.
-    `files` are where the images of `load_split` came from, if from files. A part of the split has none.
+    `files` are where the images came from, if from files. Indexing leaves them out.
     """
 
     images: Tensor
@@ -47,7 +47,6 @@ class Dataset:
     test: Split
     classes: tuple[str, ...]
     validation: Split | None = None
-    test_files: tuple[Path, ...] = ()  # where each test image came from, if from a file
     reading: Reading = field(default_factory=dict)
 
     @property

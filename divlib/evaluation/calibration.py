@@ -12,7 +12,7 @@ from torch import Tensor
 from divlib import metrics
 from divlib.datasets import Split
 from divlib.datasets.classes import names_after
-from divlib.datasets.copies import copies_in
+from divlib.datasets.copies import find_copies
 from divlib.datasets.sources import as_one_split, check_labels
 from divlib.datasets.splits import content_ranks
 from divlib.evaluation.predictor import Predictor
@@ -44,17 +44,11 @@ class Evidence(NamedTuple):
         if not is_calibrated(model):
             raise ValueError(f"{name} has not been calibrated for decisions: {remedy}")
         kept = cls(*(model.calibration.get(field, torch.empty(0)).cpu() for field in cls._fields))
-        if not kept._is_well_formed():
+        if any(not values.numel() or values.isnan().any() for values in kept):
             raise ValueError(f"{name} has a damaged calibration: {remedy}")
         if kept.temperature.item() != (model.temperature or 1.0):
             raise ValueError(f"{name} has been given another temperature since it was calibrated: {remedy}")
         return kept
-
-    def _is_well_formed(self) -> bool:
-        counts = {column.shape for column in (self.labels, self.true_probability, self.confidence, self.correct)}
-        shapes = [x.ndim for x in self] == [0, 1, 1, 1, 1, 2, 1] and len(self.features) == len(self.strangeness)
-        types = self.labels.dtype == torch.int64 and self.features.dtype == torch.float32
-        return shapes and types and len(counts) == 1 and all(x.numel() and not x.isnan().any() for x in self)
 
 
 def is_calibrated(model: Ensemble) -> bool:
@@ -130,7 +124,7 @@ def _independent(split: Split) -> Tensor:
     """One image of each group and one of any copies, in a random order that depends on their content alone."""
     ranks = content_ranks(split.images)
     order = ranks.argsort(stable=True)[torch.randperm(len(split), generator=stream("calibration"))]
-    for units in (copies_in(split), split.groups):
+    for units in (find_copies(ranks, split), split.groups):
         if units is not None:
             _, firsts = np.unique(units.cpu()[order], return_index=True)
             order = order[np.sort(firsts)]

@@ -22,7 +22,7 @@ def ood_sets(ood: Any, test: Split) -> dict[str, Tensor]:
             images = _unlabelled(source, test.reading)
         except ValueError as error:
             raise ValueError(f"cannot read the OOD set {name!r}: {error}") from error
-        if images.shape[1:] != test.images.shape[1:] or not len(images):
+        if images.shape[1:] != test.images.shape[1:]:
             wanted = tuple(test.images.shape[1:])
             raise ValueError(f"the OOD set {name!r} has shape {tuple(images.shape)}, but its images must be {wanted}")
         sets[name] = images

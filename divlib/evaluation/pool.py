@@ -1,10 +1,7 @@
 """Many images' log-probabilities, which wait on disk once they are too many for memory."""
 
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from tempfile import SpooledTemporaryFile
-from typing import IO
 
 import torch
 from torch import Tensor
@@ -16,22 +13,23 @@ IN_MEMORY = 2**26  # bytes
 AT_ONCE = 2**16  # values, few enough to stay in the processor's cache
 
 
-class Pool:
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file = file
+class Pool(SpooledTemporaryFile[bytes]):
+    """`add` all the images before any is read."""
+
+    def __init__(self) -> None:
+        super().__init__(IN_MEMORY)
         self.classes = 0
 
     def add(self, probs: Tensor) -> None:
         self.classes = probs.shape[1]
-        self.file.seek(0, os.SEEK_END)
-        self.file.write(safe_log(probs).numpy().tobytes())
+        self.write(safe_log(probs).numpy().tobytes())
 
     def blocks(self, *columns: Tensor) -> Iterator[tuple[Tensor, ...]]:
         """The log-probabilities of a few images at a time, each with its part of every column."""
         rows = max(AT_ONCE // self.classes, 1)
-        self.file.seek(0)
+        self.seek(0)
         for parts in zip(*(column.split(rows) for column in columns), strict=True):
-            values = torch.frombuffer(bytearray(self.file.read(rows * self.classes * 8)), dtype=torch.float64)
+            values = torch.frombuffer(bytearray(self.read(rows * self.classes * 8)), dtype=torch.float64)
             yield values.view(-1, self.classes), *parts
 
     def temperature(self, labels: Tensor, chosen: Tensor) -> float:
@@ -42,9 +40,3 @@ class Pool:
             return torch.cat(slopes)[chosen].mean().item()
 
         return temperature_at_root(slope)
-
-
-@contextmanager
-def pooled() -> Iterator[Pool]:
-    with SpooledTemporaryFile(IN_MEMORY) as file:
-        yield Pool(file)

@@ -12,7 +12,7 @@ from divlib.datasets import Split, content_order
 from divlib.datasets.corruptions import CORRUPTIONS
 from divlib.datasets.sources import as_one_split, check_labels
 from divlib.evaluation.ood import ood_sets
-from divlib.evaluation.pool import Pool, pooled
+from divlib.evaluation.pool import Pool
 from divlib.evaluation.predictor import Predictor
 from divlib.evaluation.rows import PerImage, corruption_row, join, ood_rows, per_image, severity_row
 from divlib.evaluation.shifted import SEVERITIES, Shifted
@@ -82,33 +82,30 @@ def evaluate(
     if shift:
         check_name("shift", shift, ("sliced", "full"))
     check_labels(test.labels, count_classes(model, test.images[:2].to(model.device)))
-    return score(model, test, shift, ood_sets(ood, test), corrupted, progress, scaled=True)
+    shifted = Shifted(test, content_order(test.images), shift == "sliced", corrupted, scaled=True)
+    return score(model, shifted, bool(shift), ood_sets(ood, test), progress)
 
 
 def score(
     model: Ensemble,
-    test: Split,
-    shift: Literal["sliced", "full", False],
+    shifted: Shifted,
+    shift: bool,
     unfamiliar: Mapping[str, Tensor],
-    corrupted: Callable[[str, int], Split] | None,
     progress: Callable[[int, int], object] | None,
-    scaled: bool = False,
 ) -> Scores:
     """`evaluate`, on checked arguments. Here the unfamiliar images may have any size that the network takes."""
-    needed = len(CORRUPTIONS) if shift == "sliced" else 2
-    if len(test) < needed:
-        raise ValueError(f"scoring needs at least {needed} test images, not {len(test)}")
+    needed = len(CORRUPTIONS) if shifted.sliced else 2
+    if len(shifted.test) < needed:
+        raise ValueError(f"scoring needs at least {needed} test images, not {len(shifted.test)}")
     predict = Predictor(model)
-    order = content_order(test.images)
-    shifted = Shifted(test, order, shift == "sliced", corrupted, scaled)
 
-    with pooled() as pool:
+    with Pool() as pool:
         clean = _predict_parts(predict, shifted.at(0), pool)
         rows = [{"severity": 0, **severity_row(clean, pool, model.temperature)}]
     per_corruption = []
     temperature = model.temperature or rows[0]["temperature"]
     for severity in SEVERITIES if shift else ():
-        with pooled() as pool:
+        with Pool() as pool:
             each = []
             for name in CORRUPTIONS:
                 each.append(_predict_parts(predict, shifted.parts(name, severity), pool))

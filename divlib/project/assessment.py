@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
@@ -98,8 +98,7 @@ def _test_images(trained: Trained, source: str | None, new: Path | None) -> Spli
     if new is None:
         if project is None:
             raise ValueError(f"{trained.path} has no test images of its own: give some, with --test")
-        data = project.data(source)
-        return replace(data.test, files=data.test_files)
+        return project.data(source).test
     learnt_from = _learnt_from(project, source, new) if project else {}
     test = _new_images(new, trained, learnt_from)
     for name, split in learnt_from.items():

@@ -113,8 +113,8 @@ def without_test_images(data: Dataset) -> Dataset:
     """The validation images take their place, or else a share of the training images."""
     if data.validation is None:
         train, held = hold_out(data.train, HELD_OUT_SHARE, data.reading)
-        return replace(data, train=train, test=held, test_files=())
-    return replace(data, test=data.validation, validation=None, test_files=())
+        return replace(data, train=train, test=held)
+    return replace(data, test=data.validation, validation=None)
 
 
 def identity_of_paths(spec: Spec, trained_on: str) -> dict[str, Any]:

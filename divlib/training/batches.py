@@ -1,9 +1,7 @@
 """Batches from whatever holds the images. Any epoch can start at any batch, which is what resuming needs."""
 
 import math
-import random
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import Any
 
@@ -14,7 +12,7 @@ from torch.utils import data
 
 from divlib.datasets import Split, as_split, fingerprint
 from divlib.datasets.classes import names_of, renumbered, renumbering
-from divlib.datasets.sources import as_pair, check_labels, checked_source, collate, reading_of
+from divlib.datasets.sources import as_pair, check_labels, checked_source, collate, reading_of, repeatable
 from divlib.randomness import seeded, stream
 
 SAMPLE_IMAGES = 4096  # a Dataset or DataLoader is recognised by a sample of up to this size
@@ -81,7 +79,7 @@ class Batches:
 
     def _read_sample(self) -> dict[str, str]:
         sample: list[tuple[Tensor, Tensor]] = []
-        with _repeatable(self.source):
+        with repeatable(self.source):
             for batch in self.epoch(0):
                 sample.append(batch)
                 if len(sample) * len(batch[0]) >= SAMPLE_IMAGES or len(sample) * batch[0].nbytes >= SAMPLE_BYTES:
@@ -156,22 +154,6 @@ def _balanced(by_class: list[Tensor], total: int, generator: torch.Generator) ->
         shuffled = indices[torch.randperm(len(indices), generator=generator)]
         parts.append(shuffled[torch.arange(each) % len(indices)])
     return torch.cat(parts)[torch.randperm(each * len(by_class), generator=generator)]
-
-
-@contextmanager
-def _repeatable(source: Any) -> Iterator[None]:
-    """Seed the generators, other than torch's global one, that a source may draw from; then put them back."""
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        random.seed(0)
-        np.random.seed(0)
-        for owner in (source, getattr(source, "sampler", None)):
-            generator = getattr(owner, "generator", None)
-            if isinstance(generator, torch.Generator):
-                stack.callback(generator.set_state, generator.get_state())
-                generator.manual_seed(0)
-        yield
 
 
 def _on_device_if_it_fits(split: Split, device: torch.device) -> Split:

@@ -194,14 +194,13 @@ def test_no_two_images_share_their_noise():
     assert len(noisy.unique(dim=0)) == 1000
 
 
-@pytest.mark.parametrize("function", [corrupt, cached_corrupt])
-def test_arrays_and_strides_make_no_difference(function):
+def test_arrays_and_strides_make_no_difference():
     images = random_images(3, 3, 9, 14)
     backwards = images.flip(3).numpy()[..., ::-1]
     backwards.flags.writeable = False
     for name in CORRUPTIONS:
         for same in (backwards, images.contiguous(memory_format=torch.channels_last)):
-            assert torch.equal(function(same, name, np.int64(4)), corrupt(images, name, 4)), name
+            assert torch.equal(corrupt(same, name, np.int64(4)), corrupt(images, name, 4)), name
 
 
 @pytest.mark.cuda
@@ -219,7 +218,6 @@ def test_working_memory_does_not_grow_with_the_batch():
     assert peak < 2 * images.numel()
 
 
-@pytest.mark.parametrize("function", [corrupt, cached_corrupt])
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -235,9 +233,9 @@ def test_working_memory_does_not_grow_with_the_batch():
         ({"images": random_images(1, 1, 1, 70_000), "name": "jpeg_compression"}, "JPEG holds at most"),
     ],
 )
-def test_bad_input_names_the_cause(function, change, message):
+def test_bad_input_names_the_cause(change, message):
     with pytest.raises(ValueError, match=message):
-        function(**{"images": random_images(1, 3, 8, 8), "name": "fog", "severity": 1} | change)
+        corrupt(**{"images": random_images(1, 3, 8, 8), "name": "fog", "severity": 1} | change)
 
 
 # The cache

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from divlib.datasets import load_dataset, load_split
-from divlib.datasets.files.columns import names_an_image
 from divlib.datasets.files.manifest import read_rows
+from divlib.datasets.files.search import names_an_image
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps, PngImagePlugin
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorDataset
 
 from divlib.datasets import as_images, as_split, load_dataset, load_split, read_image
 from divlib.datasets.sources import as_one_split, collate, reading_of
 from divlib.evaluation.ood import ood_sets
+from divlib.training.batches import Batches
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -95,6 +96,15 @@ def test_settling_a_loader_leaves_its_order_alone():
     one, other = (DataLoader(dataset, 6, shuffle=True, generator=torch.Generator().manual_seed(1)) for _ in range(2))
     reading_of(one)
     assert next(iter(one))[1].equal(next(iter(other))[1])
+
+
+def test_recognising_a_loader_leaves_its_batch_sampler_alone():
+    dataset = TensorDataset(torch.from_numpy(GREY / 255), torch.arange(6))
+    generator = torch.Generator().manual_seed(1)
+    before = generator.get_state()
+    loader = DataLoader(dataset, batch_sampler=BatchSampler(RandomSampler(dataset, generator=generator), 2, False))
+    assert len(Batches(loader, 2, 0, torch.device("cpu")).fingerprints()) == 2
+    assert generator.get_state().equal(before)
 
 
 def test_values_beyond_the_settled_range_are_refused(tmp_path):

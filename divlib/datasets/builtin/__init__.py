@@ -1,17 +1,16 @@
 """The data sets that divlib knows by name."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from torch import Tensor
 
-from divlib.datasets.builtin import cifar, embedded, mnist, svhn, tinyimagenet
-from divlib.datasets.builtin.downloads import Source
+from divlib.datasets.builtin import embedded, mnist, svhn, tinyimagenet
+from divlib.datasets.builtin.cifar import CIFAR10, CIFAR100, Cifar
+from divlib.datasets.errors import warn
 from divlib.datasets.images import reshape_images
 from divlib.datasets.shapes import Shape, check_shape
-from divlib.datasets.splits import Dataset, Split
+from divlib.datasets.splits import Split
 from divlib.files import data_folder
 from divlib.text import check_name
 
@@ -28,35 +27,35 @@ class Builtin:
     classes: int = 10
     class_names: Callable[[], tuple[str, ...]] = lambda: tuple("0123456789")
     mirrored: bool = False  # whether a mirror image keeps its label
-    official_corruptions: Source | None = None
+    official_corruptions: Callable[[str, int], Split] | None = None  # takes a corruption and a severity
 
 
-def _cifar(classes: int, read: Callable[[str, bool], Split], reduced: int) -> Builtin:
+def _cifar(files: Cifar, reduced: int) -> Builtin:
     return Builtin(
-        f"CIFAR-{classes}",
-        read,
+        f"CIFAR-{files.classes}",
+        files.read,
         (3, 32, 32),
         full=(50_000, 10_000),
         reduced=(reduced, 10_000),
-        classes=classes,
-        class_names=partial(cifar.cifar_classes, f"cifar{classes}"),
+        classes=files.classes,
+        class_names=files.class_names,
         mirrored=True,
-        official_corruptions=cifar.CORRUPTED[f"cifar{classes}"],
+        official_corruptions=files.read_corrupted,
     )
 
 
 BUILTIN = {
-    "cifar10": _cifar(10, cifar.read_cifar10, reduced=50_000),
+    "cifar10": _cifar(CIFAR10, reduced=50_000),
     "cifar10_held_out": Builtin(
         "CIFAR-10, held-out training images",
-        cifar.read_cifar10_held_out,
+        CIFAR10.read_held_out,
         (3, 32, 32),
         (40_000, 10_000),
         (40_000, 10_000),
-        class_names=partial(cifar.cifar_classes, "cifar10"),
+        class_names=CIFAR10.class_names,
         mirrored=True,
     ),
-    "cifar100": _cifar(100, cifar.read_cifar100, reduced=20_000),
+    "cifar100": _cifar(CIFAR100, reduced=20_000),
     "svhn": Builtin("SVHN", svhn.read_svhn, (3, 32, 32), (73_257, 26_032), (15_999, 4_001)),
     "mnist": Builtin("MNIST", mnist.read_mnist, (1, 28, 28), (60_000, 10_000), (60_000, 10_000)),
     "tinyimagenet": Builtin(
@@ -74,9 +73,13 @@ BUILTIN = {
 DATASETS = tuple(BUILTIN)
 
 
-def load_builtin(name: str, subset: str) -> Dataset:
-    test = _read(name, "test", subset)  # the smaller one first, so that a missing file is reported sooner
-    return Dataset(_read(name, "train", subset), test, BUILTIN[name].class_names())
+def read_builtin(name: str, split: str, subset: str, shape: Shape) -> Split:
+    found = BUILTIN[name].read(split, subset == "reduced")
+    train_size, test_size = BUILTIN[name].full
+    expected = test_size if split == "test" else train_size
+    if subset == "full" and len(found) != expected:
+        warn(f"{name} in {data_folder()} holds {len(found):,} {split} images, but the published set has {expected:,}")
+    return Split(reshape_images(found.images, shape), found.labels)
 
 
 def load_unlabelled(name: str, shape: Shape, *, subset: str = "full", split: str = "test") -> Tensor:
@@ -88,24 +91,13 @@ def load_unlabelled(name: str, shape: Shape, *, subset: str = "full", split: str
     check_name("subset", subset, SUBSETS)
     check_name("split", split, ("train", "test"))
     shape = check_shape(shape)
-    images = embedded.photo_patches(split) if name == "photos" else _read(name, split, subset).images
-    return reshape_images(images, shape)
+    if name == "photos":
+        return reshape_images(embedded.photo_patches(split), shape)
+    return read_builtin(name, split, subset, shape).images
 
 
 def load_official_corruption(dataset: str, name: str, severity: int) -> Split:
     """One corruption at one severity from Hendrycks and Dietterich's CIFAR-10-C or CIFAR-100-C, with its labels."""
-    sources = {key: one.official_corruptions for key, one in BUILTIN.items() if one.official_corruptions}
-    check_name("data set with official corruptions", dataset, sources)
-    return cifar.read_corrupted(sources[dataset], name, severity)
-
-
-def _read(name: str, split: str, subset: str) -> Split:
-    found = BUILTIN[name].read(split, subset == "reduced")
-    train_size, test_size = BUILTIN[name].full
-    expected = test_size if split == "test" else train_size
-    if subset == "full" and len(found) != expected:
-        warnings.warn(
-            f"{name} in {data_folder()} holds {len(found):,} {split} images, but the published set has {expected:,}",
-            stacklevel=2,
-        )
-    return found
+    readers = {key: one.official_corruptions for key, one in BUILTIN.items() if one.official_corruptions}
+    check_name("data set with official corruptions", dataset, readers)
+    return readers[dataset](name, severity)

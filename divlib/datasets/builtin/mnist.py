@@ -1,6 +1,8 @@
 """MNIST, from where torchvision downloads it and keeps it."""
 
-from pathlib import Path
+from collections.abc import Callable
+
+from torch import Tensor
 
 from divlib.datasets.builtin.downloads import Source, fetch
 from divlib.datasets.errors import errors_naming
@@ -11,20 +13,15 @@ def read_mnist(split: str, reduced: bool) -> Split:
     from torchvision.datasets.mnist import read_image_file, read_label_file
 
     stem = "train" if split == "train" else "t10k"
-    path = _fetch(f"{stem}-images-idx3-ubyte")
-    with errors_naming(path):
-        images = read_image_file(str(path))
-    path = _fetch(f"{stem}-labels-idx1-ubyte")
-    with errors_naming(path):
-        labels = read_label_file(str(path))
-        if len(labels) != len(images) or (labels > 9).any():
-            raise ValueError(f"it does not hold one digit for each of {len(images):,} images")
-    return Split(images.unsqueeze(1), labels)
+    images = _read(f"{stem}-images-idx3-ubyte", read_image_file)
+    return Split(images.unsqueeze(1), _read(f"{stem}-labels-idx1-ubyte", read_label_file))
 
 
-def _fetch(name: str) -> Path:
+def _read(name: str, reader: Callable[[str], Tensor]) -> Tensor:
     from torchvision.datasets import MNIST
 
     archive = f"{name}.gz"
     url = f"https://ossci-datasets.s3.amazonaws.com/mnist/{archive}"
-    return fetch(Source(url, dict(MNIST.resources)[archive], f"MNIST/raw/{name}"))
+    path = fetch(Source(url, dict(MNIST.resources)[archive], f"MNIST/raw/{name}"))
+    with errors_naming(path):
+        return reader(str(path))

@@ -22,8 +22,6 @@ def read_svhn(split: str, reduced: bool) -> Split:
         arrays = loadmat(str(path), variable_names=("X", "y"))
         images = arrays["X"].transpose(3, 2, 0, 1)
         labels = arrays["y"].ravel()
-        if images.shape != (len(labels), 3, 32, 32) or images.dtype != np.uint8:
-            raise ValueError("it does not hold one 32x32 colour image for each label")
         if reduced and len(labels) < part.stop:
             raise ValueError(f"it holds {len(labels):,} images, and the reduced subset needs {part.stop:,}")
     digits = labels[part].astype(np.int64) % 10  # the files store the digit 0 as 10

@@ -51,14 +51,10 @@ def _validation_files(reduced: bool) -> dict[Path, int]:
     labels = {wnid: label for label, wnid in enumerate(tinyimagenet_classes())}
     folder = SOURCE.path / "val"
     with errors_naming(path := folder / "val_annotations.txt"):
-        rows = [line.split() for line in path.read_text().splitlines()]
-        if not all(len(row) > 1 and row[1] in labels for row in rows):
-            raise ValueError("it is damaged, or names a class that wnids.txt lacks")
+        rows = map(str.split, path.read_text().splitlines())
         by_number = {_number(Path(name)): labels[wnid] for name, wnid, *_ in rows}
         numbers = range(REDUCED_TEST_IMAGES) if reduced else sorted(by_number)
-        if missing := set(numbers) - set(by_number):
-            raise ValueError(f"it has no line for val_{min(missing)}.JPEG")
-    return {folder / "images" / f"val_{number}.JPEG": by_number[number] for number in numbers}
+        return {folder / "images" / f"val_{number}.JPEG": by_number[number] for number in numbers}
 
 
 def _number(path: Path) -> int:

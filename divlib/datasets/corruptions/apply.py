@@ -9,7 +9,7 @@ from torch import Tensor
 
 from divlib.datasets.cache import stack_images
 from divlib.datasets.corruptions.pixels import Array, to_bytes, to_floats
-from divlib.datasets.corruptions.scaling import enlarged, enlargement
+from divlib.datasets.corruptions.scaling import enlarged
 from divlib.datasets.corruptions.table import CORRUPTIONS, TABLE
 from divlib.datasets.splits import fingerprint
 from divlib.text import check_name
@@ -29,45 +29,43 @@ def corrupt(images: Tensor | Array, name: str, severity: int, seed: int = 0, *, 
     The sizes of blurs, blocks, flakes and drops are CIFAR-C's up to 32 pixels, and grow with the shorter side above
     that. Without `scaled`, they are the same number of pixels on any image.
     """
-    check_request(images, name, severity, seed)
-    _, function, levels = TABLE[name]
-    settings = enlarged(name, levels[severity - 1], enlargement(name, images.shape) if scaled else 1)
+    check_corruption(name, severity)
+    if not _is_natural(seed):
+        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
+    _check_images(images)
+    count, _, height, width = images.shape
+    function, levels = TABLE[name]
+    level = levels[severity - 1]
+    settings = level if isinstance(level, tuple) else (level,)
+    if scaled:
+        settings = enlarged(name, settings, min(height, width))
     rng = np.random.default_rng([zlib.crc32(name.encode()), severity, seed])
     corrupted = np.empty(images.shape, dtype=np.uint8)
-    for chunk in _chunks(images):
-        clean = images[chunk]
+    size = max(1, min(CHUNK_IMAGES, CHUNK_PIXELS // (height * width)))
+    for start in range(0, count, size):
+        clean = images[start : start + size]
         x = to_floats(clean.cpu().numpy() if isinstance(clean, Tensor) else np.asarray(clean))
-        corrupted[chunk] = to_bytes(function(x, rng, *settings))
+        corrupted[start : start + size] = to_bytes(function(x, rng, *settings))
     return torch.from_numpy(corrupted)
 
 
-def cached_corrupt(images: Tensor | Array, name: str, severity: int, seed: int = 0, *, scaled: bool = True) -> Tensor:
+def cached_corrupt(images: Tensor, name: str, severity: int, seed: int = 0, *, scaled: bool = True) -> Tensor:
     """The result of `corrupt`, kept in the cache, so that the runs of a study pay for it once."""
-    check_request(images, name, severity, seed)
-    clean = images if isinstance(images, Tensor) else torch.from_numpy(np.array(images))
-    key = f"{name} {severity} {seed} {fingerprint(clean)} {VERSION}"
-    if scaled and enlargement(name, clean.shape) > 1:
-        key += " scaled"
 
     def corrupted() -> Iterator[Tensor]:
-        yield corrupt(clean, name, severity, seed, scaled=scaled)
+        yield corrupt(images, name, severity, seed, scaled=scaled)
 
-    return stack_images(corrupted(), tuple(clean.shape), lambda: key, keep=True)
-
-
-def _chunks(images: Tensor | Array) -> Iterator[slice]:
-    count, _, height, width = images.shape
-    size = max(1, min(CHUNK_IMAGES, CHUNK_PIXELS // (height * width)))
-    return (slice(start, start + size) for start in range(0, count, size))
+    key = f"{name} {severity} {seed} {fingerprint(images)} {VERSION}" + (" scaled" if scaled else "")
+    return stack_images(corrupted(), tuple(images.shape), lambda: key, keep=True)
 
 
-def check_request(images: object, name: object, severity: object, seed: object) -> None:
-    """Raise a ValueError that names the cause, unless `corrupt` can take these arguments."""
+def check_corruption(name: str, severity: int) -> None:
     check_name("corruption", name, CORRUPTIONS)
     if not _is_natural(severity) or severity not in range(1, 6):
         raise ValueError(f"severity must be a whole number from 1 to 5, not {severity!r}")
-    if not _is_natural(seed):
-        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
+
+
+def _check_images(images: object) -> None:
     if not isinstance(images, Tensor | np.ndarray):
         raise ValueError(f"images must be a tensor or an array, not {type(images).__name__}")
     if images.dtype != (torch.uint8 if isinstance(images, Tensor) else np.uint8):

@@ -51,8 +51,8 @@ def _resample(x: Array, points: Array, *, repeat_edge: bool) -> Array:
     """Read the images at `points`, a plane of columns and one of rows: bilinearly, mirrored beyond the edges."""
     size = np.array([x.shape[3], x.shape[2]], dtype=np.float32).reshape(2, 1, 1)
     unit = (points + 0.5) / size if repeat_edge else points / np.maximum(size - 1, 1)
-    images, grid = torch.from_numpy(x), torch.from_numpy(2 * unit - 1).permute(0, 2, 3, 1)
-    return grid_sample(images, grid, padding_mode="reflection", align_corners=not repeat_edge).numpy()
+    grid = torch.from_numpy(2 * unit - 1).permute(0, 2, 3, 1)
+    return grid_sample(torch.from_numpy(x), grid, padding_mode="reflection", align_corners=not repeat_edge).numpy()
 
 
 def pixelate(x: Array, rng: Generator, scale: float) -> Array:

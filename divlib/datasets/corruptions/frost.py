@@ -12,7 +12,8 @@ EXPOSURE = 0.28  # how far a crop's brightness strays from that, either way
 CONTRAST = 0.091  # the standard deviation within a typical crop
 CONTRAST_SPREAD = 0.75  # some photographs are crisp and some faint
 PIXELS_PER_FERN = 150
-STEM, NEEDLE = 20, 5  # lengths in pixels
+STEM = 20  # pixels long
+NEEDLE = 5
 
 
 def frost(x: Array, rng: Generator, clarity: float, thickness: float) -> Array:
@@ -39,7 +40,8 @@ def _ferns(rng: Generator, count: int, height: int, width: int) -> Array:
     needles = stems[..., ::4, None] + (stride * (1 - 0.7 * along))[..., ::4, None] * needle
 
     points = np.hstack([stems.reshape(count, -1), needles.reshape(count, -1)])
-    rows, columns = np.floor(points.imag).astype(int) % height, np.floor(points.real).astype(int) % width
+    rows = np.floor(points.imag).astype(int) % height
+    columns = np.floor(points.real).astype(int) % width
     ice = np.zeros((count, 1, height, width), dtype=np.float32)
     ice[np.arange(count)[:, None], 0, rows, columns] = 1
     return ice

@@ -71,7 +71,8 @@ def zoom(x: Array, factor: float) -> Array:
 
 
 def centre(x: Array, height: int, width: int) -> Array:
-    top, left = (x.shape[2] - height) // 2, (x.shape[3] - width) // 2
+    top = (x.shape[2] - height) // 2
+    left = (x.shape[3] - width) // 2
     return x[:, :, top : top + height, left : left + width]
 
 

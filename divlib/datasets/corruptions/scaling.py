@@ -30,10 +30,6 @@ _SCALED: dict[str, Callable[..., tuple[Any, ...]]] = {
 }
 
 
-def enlargement(name: str, shape: tuple[int, ...]) -> float:
-    """How many times this corruption's sizes grow on images of `shape`: with the shorter side, and never below 1."""
-    return max(min(shape[-2:]) / SIDE, 1) if name in _SCALED else 1
-
-
-def enlarged(name: str, settings: tuple[Any, ...], k: float) -> tuple[Any, ...]:
-    return settings if k == 1 else _SCALED[name](k, *settings)
+def enlarged(name: str, settings: tuple[Any, ...], side: int) -> tuple[Any, ...]:
+    """The settings for images whose shorter side is `side`. They never shrink."""
+    return _SCALED[name](side / SIDE, *settings) if side > SIDE and name in _SCALED else settings

@@ -46,7 +46,8 @@ def _diamond_square(rng: Generator, count: int, height: int, width: int, decay: 
     grid = np.zeros((count, math.ceil(height / 2**levels), math.ceil(width / 2**levels)), dtype=np.float32)
     for level in range(levels):
         jitter = (2 * rng.random((3, *grid.shape), dtype=np.float32) - 1) / decay ** (2 * level)
-        across, down = grid + np.roll(grid, -1, axis=2), grid + np.roll(grid, -1, axis=1)
+        across = grid + np.roll(grid, -1, axis=2)
+        down = grid + np.roll(grid, -1, axis=1)
         centres = (across + np.roll(across, -1, axis=1)) / 4 + jitter[0]
         finer = grid.repeat(2, axis=1).repeat(2, axis=2)
         finer[:, 1::2, 1::2] = centres

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PureWindowsPath
 
 from divlib.datasets.errors import warn
 from divlib.datasets.files.naming import matches, quoted_list, split_named, squeezed
-from divlib.datasets.files.search import IMAGE_SUFFIXES
+from divlib.datasets.files.search import names_an_image
 from divlib.text import check_name
 
 # Patterns for each column's heading; of columns that say the same, the earlier pattern wins.
@@ -63,10 +62,6 @@ def count_roles(cells: list[str]) -> int:
     """How much a row looks like a heading."""
     patterns = ("|".join([*HEADINGS["path"], "id"]), "|".join(HEADINGS["label"]), "|".join(HEADINGS["split"]))
     return sum(any(matches(pattern, cell) for cell in cells) for pattern in patterns)
-
-
-def names_an_image(cell: str) -> bool:
-    return "." in cell and PureWindowsPath(cell).suffix.lower() in IMAGE_SUFFIXES
 
 
 def is_like_a_group(column: Column) -> bool:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,14 +18,20 @@ from divlib.datasets.errors import errors_naming
 from divlib.datasets.files.folders import list_folder
 from divlib.datasets.files.listing import Conventions, LabelledFile, Request
 from divlib.datasets.files.manifest import list_table
-from divlib.datasets.files.naming import is_missing
 from divlib.datasets.files.npz import Part, read_npz
 from divlib.datasets.images import fit_picture, has_colour, read_picture, reshape_images, survey
 from divlib.datasets.ranges import Reading, peaks_of, settle, warn_of_black
 from divlib.datasets.shapes import usual_size
 
 _COPIES = 3  # on disk: as decoded, in content order, and once more when a validation split is held out
-TODAY = Conventions("today", list_folder, list_table, is_missing, decode, lambda labels, ranks, copies: copies)
+TODAY = Conventions(
+    name="today",
+    list_folder=list_folder,
+    list_table=list_table,
+    knows_missing=True,
+    decode=decode,
+    inseparable=lambda labels, ranks, copies: copies,
+)
 
 
 class Pixels(NamedTuple):
@@ -39,7 +46,7 @@ class Contents(NamedTuple):
     labels: Sequence[str]
     splits: Sequence[str]
     groups: Sequence[str]
-    paths: Sequence[Path]
+    paths: tuple[Path, ...]
     pixels: Callable[[], Pixels]
 
 
@@ -61,8 +68,7 @@ def _of_npz(path: Path, request: Request) -> Contents:
     parts = read_npz(path, request.group)
     rows = [(*row, name) for name, part in parts.items() for row in zip(part.labels, part.groups, strict=True)]
     labels, groups, splits = zip(*rows, strict=True)
-    missing = set(filter(request.conventions.is_missing, {*labels, *groups})) - set(request.classes)
-    if missing:
+    if missing := set(filter(request.marks_missing, {*labels, *groups})):
         raise ValueError(f"{path} has the label or group {min(missing)!r}, which marks a missing value")
     return Contents(labels, splits, groups, (), partial(_converted, path, parts, request))
 
@@ -89,13 +95,13 @@ def _decoded(paths: Sequence[Path], request: Request) -> Pixels:
 
 def _surveyed(paths: Sequence[Path], request: Request) -> list[Any]:
     """Reading every header also finds most unreadable files before the slow decoding starts."""
-    found = {path: survey(path, request.conventions.decode) for path in _with_progress(paths, "Checking")}
-    peaks = [found[path].peaks for path in paths]
-    with errors_naming(max(paths, key=lambda path: found[path].peaks.get("floats", 0))):  # only floats can overshoot
+    surveys = (survey(path, request.conventions.decode) for path in _with_progress(paths, "Checking"))
+    sizes, may_have_colour, peaks = zip(*surveys, strict=True)
+    highest = [found.get("floats", 0) for found in peaks]  # only floats can overshoot
+    with errors_naming(paths[highest.index(max(highest))]):
         reading = settle(peaks, request.reading)
-    candidates = (path for path in paths if found[path].may_have_colour)
-    colour = any(has_colour(read_picture(path, reading, request.conventions.decode)) for path in candidates)
-    return [3 if colour else 1, usual_size([found[path].size for path in paths], request.max_side), reading, peaks]
+    pictures = (read_picture(path, reading, request.conventions.decode) for path in compress(paths, may_have_colour))
+    return [3 if any(map(has_colour, pictures)) else 1, usual_size(sizes, request.max_side), reading, peaks]
 
 
 def _converted(path: Path, parts: dict[str, Part], request: Request) -> Pixels:

@@ -1,7 +1,6 @@
 """The user's own data as splits that depend on the images, labels and groups alone, not on names or order."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,13 +8,13 @@ import torch
 from torch import Tensor
 
 from divlib.datasets.cache import cached_list
-from divlib.datasets.copies import find_copies, thumbnails, warn_of_shared
+from divlib.datasets.copies import find_copies, warn_of_shared
 from divlib.datasets.decoding import decode
 from divlib.datasets.errors import warn
 from divlib.datasets.files.contents import Contents, list_contents
 from divlib.datasets.files.listing import Request
 from divlib.datasets.files.naming import class_name, find_classes, group_name, quoted_list
-from divlib.datasets.holdout import canonical_order, choose_held_out, take
+from divlib.datasets.holdout import canonical_order, divide, take
 from divlib.datasets.splits import Dataset, Split, content_ranks, fingerprint
 from divlib.randomness import derive
 
@@ -38,29 +37,22 @@ class _Loaded(NamedTuple):
         return take(self.split, indices, f"{self.key} {fingerprint(indices)}")
 
     def copies(self) -> Tensor:
-        def find() -> list[int]:
-            return find_copies(thumbnails(self.split.images), self.split.labels, self.ranks).tolist()
-
-        return torch.tensor(cached_list(f"{self.key} copies {fingerprint(self.split.labels)}", find))
+        key = f"{self.key} copies {fingerprint(self.split.labels)}"
+        return torch.tensor(cached_list(key, lambda: find_copies(self.ranks, self.split).tolist()))
 
 
 def load_path(path: Path, request: Request) -> Dataset:
     contents = list_contents(path, request)
     classes = find_classes(path, contents.labels, contents.splits)
     loaded = _load(path, contents, classes, request)
-    every = loaded.split
     copies = loaded.copies()
     places = _places_of_splits(contents.splits, loaded.order)
     if "test" not in places:
-        train = places["train"]
-        groups = None if every.groups is None else every.groups[train]
-        together = request.conventions.inseparable(every.labels, loaded.ranks, copies)
-        held = choose_held_out(every.labels[train], together[train], groups, TEST_SHARE)
-        places |= {"train": train[~held], "test": train[held]}
+        together = request.conventions.inseparable(loaded.split.labels, loaded.ranks, copies)
+        places["train"], places["test"] = divide(loaded.split, places["train"], together, TEST_SHARE)
     parts = {name: loaded.part(indices) for name, indices in places.items()}
     warn_of_shared(parts, places, loaded.ranks, copies)
-    test_files = _files_at(places["test"], contents)
-    return Dataset(parts["train"], parts["test"], classes, parts.get("validation"), test_files, every.reading)
+    return Dataset(classes=classes, reading=loaded.split.reading, **parts)
 
 
 def load_unsplit(path: Path, request: Request, trained_groups: Collection[int]) -> Split:
@@ -75,11 +67,7 @@ def load_unsplit(path: Path, request: Request, trained_groups: Collection[int]) 
         pairs = zip(contents.paths, contents.groups, strict=True)
         contents = contents._replace(groups=[_known_folder(file, known) or group for file, group in pairs])
     loaded = _load(path, contents, classes, request)
-    return replace(loaded.part(loaded.order), files=_files_at(loaded.order, contents))
-
-
-def _files_at(indices: Tensor, contents: Contents) -> tuple[Path, ...]:
-    return tuple(contents.paths[index] for index in indices.tolist()) if contents.paths else ()
+    return loaded.part(loaded.order)
 
 
 def _places_of_splits(splits: Sequence[str], order: Tensor) -> dict[str, Tensor]:
@@ -113,7 +101,7 @@ def _load(source: Path, contents: Contents, classes: Sequence[str], request: Req
     if request.group is not None:  # an image in no group stands alone
         names = zip(contents.groups, ranks.tolist(), strict=True)
         groups = torch.tensor([_group_number(name) if name else derive(key, rank) for name, rank in names])
-    return _Loaded(Split(images, labels, groups, tuple(classes), reading), ranks, key)
+    return _Loaded(Split(images, labels, groups, tuple(classes), reading, contents.paths), ranks, key)
 
 
 def _check_blank(source: Path, images: Tensor, ranks: Tensor, paths: Sequence[Path]) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from torch import Tensor
+
 from divlib.datasets.errors import warn
-from divlib.datasets.holdout import Inseparable
+from divlib.datasets.files.naming import is_missing
 from divlib.datasets.images import Decoder
 from divlib.datasets.ranges import Reading
 from divlib.datasets.shapes import DEFAULT_MAX_SIDE
@@ -18,9 +20,10 @@ class Conventions(NamedTuple):
     name: str
     list_folder: Callable[[Path, "Request"], list["LabelledFile"]]
     list_table: Callable[[Path, "Request"], list["LabelledFile"]]
-    is_missing: Callable[[str], bool]  # of a label or group in an .npz
+    knows_missing: bool  # whether a label or group such as "NA" is refused
     decode: Decoder
-    inseparable: Inseparable
+    # From the images' labels, `content_ranks` and `find_copies` to numbers that are equal for those that stay together.
+    inseparable: Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class Request(NamedTuple):
@@ -37,6 +40,9 @@ class Request(NamedTuple):
     @property
     def wants_hints(self) -> bool:
         return self.group is None and not self.classes
+
+    def marks_missing(self, text: str) -> bool:
+        return self.conventions.knows_missing and is_missing(text) and text not in self.classes
 
 
 class LabelledFile(NamedTuple):

@@ -4,11 +4,11 @@ import os
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain
+from functools import cache
 from pathlib import Path, PureWindowsPath
 
 from divlib.datasets.files.naming import quoted_list
-from divlib.datasets.files.search import IMAGE_SUFFIXES, entries
+from divlib.datasets.files.search import IMAGE_SUFFIXES, entries, names_an_image
 
 
 class Locator:
@@ -19,8 +19,10 @@ class Locator:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
-        self._listings: dict[Path, dict[str, list[Path]]] = {}
-        self._stems: dict[Path, dict[str, list[Path]]] = {}
+        self._index = cache(_index)
+
+    def is_path(self, text: str) -> bool:
+        return names_an_image(text) or bool(self.find(text))
 
     def holding(self, texts: Sequence[str]) -> "Locator":
         """This one, unless it finds none of the files, and a subfolder such as "images" has them all."""
@@ -55,12 +57,8 @@ class Locator:
         return self._by_stem(folder, parts[-1]) if folder else None
 
     def _by_stem(self, folder: Path, stem: str) -> Path | None:
-        if folder not in self._stems:
-            self._stems[folder] = {}
-            for path in chain.from_iterable(self._listing(folder).values()):
-                if path.suffix.lower() in IMAGE_SUFFIXES:
-                    self._stems[folder].setdefault(_folded(path.stem), []).append(path)
-        alike = self._stems[folder].get(_folded(stem), [])
+        files = self._index(folder, "stem").get(_folded(stem), [])
+        alike = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
         matches = [path for path in alike if path.stem == stem] or alike
         if len(matches) > 1:
             raise ValueError(
@@ -70,19 +68,20 @@ class Locator:
 
     def _follow(self, path: Path, parts: Sequence[str]) -> Path | None:
         for part in parts:
-            matches = [path / part] if part == ".." else self._listing(path).get(_folded(part), [])
+            matches = [path / part] if part == ".." else self._index(path, "name").get(_folded(part), [])
             if path / part not in matches and len(matches) != 1:
                 return None
             path = matches[0] if len(matches) == 1 else path / part
         return path
 
-    def _listing(self, folder: Path) -> dict[str, list[Path]]:
-        if folder not in self._listings:
-            self._listings[folder] = {}
-            with suppress(OSError):
-                for path in folder.iterdir():
-                    self._listings[folder].setdefault(_folded(path.name), []).append(path)
-        return self._listings[folder]
+
+def _index(folder: Path, by: str) -> dict[str, list[Path]]:
+    """A folder's entries by their folded "name" or "stem"."""
+    index: dict[str, list[Path]] = {}
+    with suppress(OSError):
+        for path in folder.iterdir():
+            index.setdefault(_folded(getattr(path, by)), []).append(path)
+    return index
 
 
 def _folded(name: str) -> str:

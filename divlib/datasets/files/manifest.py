@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -12,40 +12,32 @@ from math import inf
 from pathlib import Path
 
 from divlib.datasets.errors import errors_naming, regular_file
-from divlib.datasets.files.columns import (
-    NEEDS_HEADINGS,
-    Column,
-    assign_roles,
-    count_roles,
-    is_like_a_group,
-    names_an_image,
-)
+from divlib.datasets.files.columns import NEEDS_HEADINGS, Column, assign_roles, count_roles, is_like_a_group
 from divlib.datasets.files.listing import LabelledFile, Request, hint_at_groups
 from divlib.datasets.files.locate import Locator
-from divlib.datasets.files.naming import class_name, is_missing, split_named
+from divlib.datasets.files.naming import class_name, split_named
+from divlib.datasets.files.search import names_an_image
 
 Rows = dict[int, list[str]]  # by line number
-IsPath = Callable[[str], object]
-DELIMITERS = ",;\t|"
+IsPath = Callable[[str], bool]
 
 
 def list_table(path: Path, request: Request) -> list[LabelledFile]:
     """Relative paths start from the table's own folder. The group is a column, or "folder" for each image's own."""
     with errors_naming(path):
         locator = Locator(path.parent)
-        columns = _columns(read_lines(path), lambda cell: names_an_image(cell) or locator.find(cell))
+        columns = _columns(read_lines(path), locator.is_path)
         roles = assign_roles(columns, request.group)
-        _refuse_missing_values(roles, request.classes)
-        files = labelled_files(roles, locator, request.group)
+        files = labelled_files(roles, locator, request)
     if request.wants_hints:
         unused = [one for one in columns if one not in roles.values() and is_like_a_group(one)]
         hint_at_groups(path, files, {one.name: list(one.cells.values()) for one in unused} | _folders(files))
     return files
 
 
-def labelled_files(roles: dict[str, Column], locator: Locator, group: str | None) -> list[LabelledFile]:
+def labelled_files(roles: dict[str, Column], locator: Locator, request: Request) -> list[LabelledFile]:
     """One for each row of the columns that `assign_roles` found."""
-    _refuse_empty_cells(roles)
+    _refuse_missing_values(roles, request)
     locator = locator.holding(list(roles["path"].cells.values()))
     by_line = {line: _read_row(line, roles, locator) for line in roles["path"].cells}
     first_lines: dict[Path, int] = {}
@@ -54,7 +46,7 @@ def labelled_files(roles: dict[str, Column], locator: Locator, group: str | None
         if by_line[first] != file:
             raise ValueError(f"lines {first} and {line} give {file.path.name} different labels, splits or groups")
     files = list(by_line.values())
-    if group == "folder" and "group" not in roles:
+    if request.group == "folder" and "group" not in roles:
         files = _grouped_by_folder(files)
     if all(re.fullmatch(r"-?\d+(\.0+)?", file.label) for file in files):  # pandas writes 3 as 3.0
         return [file._replace(label=file.label.partition(".")[0]) for file in files]
@@ -118,8 +110,7 @@ def _takes_in_rows(row: list[str], delimiter: str, is_path: IsPath) -> bool:
 
 def _columns(lines: list[str], is_path: IsPath) -> list[Column]:
     """What stands below any title and heading."""
-    delimiter = max(DELIMITERS, key=lambda delimiter: _plausibility(lines, delimiter))
-    rows = dict(read_rows(lines, delimiter, is_path))
+    rows = dict(read_rows(lines, delimiter_of(lines), is_path))
     start = next((line for line, cells in rows.items() if any(map(is_path, cells))), inf)
     above = [line for line, cells in islice(rows.items(), 200) if line < start and len(cells) > 1]
     known = [line for line in above if count_roles(rows[line])]
@@ -153,24 +144,22 @@ def as_columns(rows: Rows, heading: list[str]) -> list[Column]:
     ]
 
 
-def _plausibility(lines: list[str], delimiter: str) -> int:
-    """The right delimiter cuts the most rows into cells, and leaves file names and headings whole."""
-    sample = [cells for _, cells in islice(read_rows(lines, delimiter, names_an_image), 200) if len(cells) > 1]
-    return sum(1 + any(map(names_an_image, cells)) + count_roles(cells) for cells in sample)
+def delimiter_of(lines: list[str]) -> str:
+    """The right one cuts the most rows into cells, and leaves file names and headings whole."""
+
+    def plausibility(delimiter: str) -> int:
+        sample = [cells for _, cells in islice(read_rows(lines, delimiter, names_an_image), 200) if len(cells) > 1]
+        return sum(1 + any(map(names_an_image, cells)) + count_roles(cells) for cells in sample)
+
+    return max(",;\t|", key=plausibility)
 
 
-def _refuse_empty_cells(roles: dict[str, Column]) -> None:
+def _refuse_missing_values(roles: dict[str, Column], request: Request) -> None:
     for role, column in roles.items():
         for line, cell in column.cells.items():
             if not cell:
                 raise ValueError(f"line {line} has no {role}{_under(column)}")
-
-
-def _refuse_missing_values(roles: dict[str, Column], classes: Collection[str]) -> None:
-    for role in sorted(roles.keys() & {"label", "group"}):
-        missing = set(filter(is_missing, roles[role].values)) - set(classes)
-        for line, cell in roles[role].cells.items():
-            if cell in missing:
+            if role in ("label", "group") and request.marks_missing(cell):
                 raise ValueError(
                     f"line {line} has no {role}: {cell!r} marks a missing value; fill it in or remove the row, "
                     "or if it is a real name, spell it out"

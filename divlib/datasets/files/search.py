@@ -1,7 +1,7 @@
 """Find the image files in folders."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from divlib.datasets.decoding import starts_as_image
 from divlib.datasets.errors import errors_naming
@@ -64,6 +64,10 @@ def entries(folder: Path) -> list[Path]:
     with errors_naming(folder):
         kept = [path for path in folder.iterdir() if not _is_junk(path.name)]
     return sorted(kept, key=lambda path: path.name)
+
+
+def names_an_image(text: str) -> bool:
+    return "." in text and PureWindowsPath(text).suffix.lower() in IMAGE_SUFFIXES
 
 
 def is_image(file: Path) -> bool:

@@ -27,14 +27,14 @@ def tables(
     spec: Spec, model: Ensemble, data: Dataset, ood: dict[str, Tensor], progress: Callable[[int, int], object]
 ) -> dict[str, Any]:
     """Each of a record's tables, as columns. One that does not apply to the run is empty."""
-    shift: Any = False if spec.shift == "none" else spec.shift
+    shift = spec.shift != "none"
     shifted = _shifted(spec, data, sliced=spec.shift == "sliced")
     severities = _severities(spec)
     builtin = spec.dataset in BUILTIN
     if "tinyimagenet" in ood and spec.takes_any_size and data.shape[0] == 3:
         ood = ood | {f"tinyimagenet_{slip}": images for slip, images in misprepared(ood["tinyimagenet"]).items()}
 
-    found = vars(score(model, data.test, shift, ood, shifted.ready, progress))
+    found = vars(score(model, shifted, shift, ood, progress))
     found["stopped_early"] = stopped_early(model, shifted, severities if builtin else [])
     found["bands"] = by_band(model, data.test[shifted.order[:BAND_IMAGES]]) if shift else pd.DataFrame()
     again = partial(remeasured, model, data.train.images, shifted, severities)
