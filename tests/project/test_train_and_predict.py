@@ -84,6 +84,7 @@ def test_a_stopped_run_resumes_to_the_same_model(stop, cli, spawn, images):
     process.stdout.readline(), process.stdout.readline()
     with pytest.raises(ValueError, match="another process is training"):
         cli(*command, "--out", "stopped")
+    assert process.stdout.readline().startswith("epoch")  # before the first step, there is nothing to resume
     process.send_signal(stop)
     assert "Traceback" not in process.communicate()[1] and process.returncode
     with pytest.raises(ValueError, match="no finished model"):
