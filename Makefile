@@ -12,7 +12,8 @@ lab: .venv/installed-lab
 
 # pytest also builds the book with warnings as errors.
 test: lint
-	$(BIN)/pytest --nbval --nbval-current-env --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest --nbval --nbval-current-env --nbval-sanitize-with tests/references/sanitize.cfg \
+		--numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

@@ -283,7 +283,7 @@ def test_a_name_in_a_stored_file_is_only_a_label(field, name, write):
     assert content["id"] in set(divlib.load_records("cpu").id)
     with pytest.raises(ValueError, match="only when you name it"):
         spec = Record.read(path).spec
-        build_ensemble(spec, 10, (3, 32, 32)) and spec.recipe.weights
+        build_ensemble(spec, 10, (3, 32, 32)) and spec.recipe.declarations
     assert "mine" not in sys.modules
 
 

@@ -187,6 +187,7 @@ def test_nbval_fails_when_a_number_changes(tmp_path):
     record["severity"]["accuracy"][5] += 0.01
     path.write_text(json.dumps(record))
     command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "index.ipynb"]
+    command += ["--nbval-sanitize-with", REFERENCES / "sanitize.cfg"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (
         result.returncode == 1 and "Cell outputs differ" in result.stdout and "caused an exception" not in result.stdout
