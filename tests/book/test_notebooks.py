@@ -170,6 +170,12 @@ def test_score_shipped_scores_the_shipped_networks(tmp_path, monkeypatch, capsys
     assert re.findall(r"^([\w ]+): .*\d\.\d{3}", capsys.readouterr().out, re.M)[-3:] == list(shipped.models())
 
 
+@pytest.mark.parametrize("page", sorted(PAGES.keys() - {"index", "chapters/tables", "chapters/discussion"}))
+def test_a_chapters_figures_bear_with_parameters_that_no_record_fits(tmp_path, page):
+    cells = cells_with(page.removeprefix("chapters/"), "chapter.records(", "everything")
+    assert executed(cells, records=str(tmp_path), members=7, epochs=9)["chapter"].records("table1").id.isna().all()
+
+
 def test_the_summary_follows_the_parameters(tmp_path):
     def summary(**parameters):
         return Chapter({"records": str(tmp_path)} | parameters).summary("readings").text
