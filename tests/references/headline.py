@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import nbformat
 
@@ -22,9 +23,9 @@ def table_lines(chapter):
     return lines
 
 
-def front_page_figure():
+def front_page_figure(empty_folder):
     """The front page's figure of the best runs beside the published values, from that notebook's own cells."""
-    namespace = {"records": str(SHIPPED)}
+    namespace = {"records": empty_folder}
     for cell in nbformat.read(README.parent / "book/index.ipynb", as_version=4).cells:
         if cell.cell_type == "code" and "parameters" not in cell.metadata.get("tags", []) and "figure" not in namespace:
             exec(cell.source, namespace)
@@ -37,4 +38,6 @@ if __name__ == "__main__":
     for claim, line in table_lines(chapter).items():
         text = re.sub(rf"^\| {re.escape(claim)} \|.*", line, text, flags=re.M)
     README.write_text(text, encoding="utf-8")
-    front_page_figure().savefig(README.parent / "book/claims.png", dpi=150, metadata={"Software": None})
+    with TemporaryDirectory() as empty_folder:
+        figure = front_page_figure(empty_folder)
+    figure.savefig(README.parent / "book/claims.png", dpi=150, metadata={"Software": None})
