@@ -72,10 +72,11 @@ def calibrate(model: Ensemble, validation: Any) -> Ensemble:
     check_labels(split.labels, count)
     probs = torch.cat([probs for _, probs in Predictor(model).pieces(split.images)])
     labels = split.labels.cpu()
-    perfect = metrics.accuracy(probs, labels) == 1
-    if perfect:  # the best temperature would be 0
+    mistakes = int((probs.argmax(-1) != labels).sum())
+    if not mistakes:
         warnings.warn("no validation image is misclassified, so the temperature stays at 1", stacklevel=2)
-    model.temperature = 1.0 if perfect else metrics.fit_temperature(probs, labels)
+    lowest = (1 + mistakes) ** -0.5  # only mistakes hold the fit back from 0, and a few may all be narrow by chance
+    model.temperature = max(metrics.fit_temperature(probs, labels), lowest)
     model.shape = tuple(split.images.shape[1:])
     model.classes = names_after(validation, model.classes, count) or tuple(map(str, range(count)))
     model.reading = model.reading or split.reading

@@ -130,6 +130,19 @@ def test_calibrate_changes_no_weight_and_is_saved_with_the_model(networks, digit
     )
 
 
+@pytest.mark.filterwarnings("ignore:no validation image")
+@pytest.mark.parametrize("mistakes, expected", [(0, 1), (1, 0.7071), (3, 0.5)])
+def test_a_few_narrow_mistakes_do_not_make_a_model_sure_of_everything(mistakes, expected):
+    network = nn.Sequential(nn.Flatten(), nn.Linear(2, 2, bias=False))  # the logits are the two pixels
+    nn.init.eye_(network[1].weight)
+    clear = [[200 + index, 0] for index in range(30)]
+    narrow = [[100, 105 + index] for index in range(mistakes)]
+    images = torch.tensor(clear + narrow, dtype=torch.uint8).view(-1, 1, 1, 2)
+    labels = torch.zeros(len(images), dtype=torch.long)
+    assert metrics.fit_temperature(network(images / 255).softmax(1), labels) < 0.2
+    assert calibrated([network], (images, labels)).temperature == pytest.approx(expected, abs=1e-4)
+
+
 def test_strangeness_is_the_distance_to_the_nearest_validation_features(networks, digits):
     validation, new = digits.train[:200], digits.train.images[200:260]
     model = calibrated(networks, validation)
