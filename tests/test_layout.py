@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import divlib
 
@@ -33,6 +34,16 @@ def test_help_and_a_mistyped_option_import_nothing_heavy(arguments):
     modules = {line.rpartition("| ")[2].strip() for line in result.stderr.splitlines()}
     assert "Usage" in result.stdout + result.stderr and "typer" in modules
     assert not {"torch", "numpy", "pandas"} & modules
+
+
+def test_predict_starts_without_the_libraries_of_tables_and_figures(tmp_path):
+    divlib.save(divlib.DeepEnsemble(divlib.backbone("convnet", 2, shape=(3, 8, 8)), 2), tmp_path / "model")
+    Image.new("RGB", (8, 8)).save(tmp_path / "image.png")
+    command = [sys.executable, "-X", "importtime", "-m", "divlib", "predict", "model", "image.png"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
+    modules = {line.rpartition("| ")[2].strip() for line in result.stderr.splitlines()}
+    assert "image.png" in result.stdout and "torch" in modules
+    assert not {"pandas", "matplotlib", "sklearn", "timm"} & modules
 
 
 def test_what_the_manual_imports_is_there():

@@ -1,5 +1,6 @@
 """The `divlib` command."""
 
+import atexit
 import gc
 import os
 import sys
@@ -26,7 +27,7 @@ def _tuned(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**options: Any) -> None:
-        gc.disable()  # looking for garbage among what is imported, now and at exit, takes a fifth of the start-up
+        gc.disable()  # looking for garbage among what is imported takes a fifth of the start-up
         from divlib.training.memory import out_of_memory
         from divlib.training.speed import tune_process
 
@@ -52,6 +53,7 @@ def main() -> None:
     """Bad input is one line on standard error, with no traceback."""
     if "OMP_WAIT_POLICY" not in os.environ:  # by default, threads spin so long that a busy machine nearly stops
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    atexit.register(gc.freeze)  # or Python looks for garbage in all that was imported, just before it exits
     warnings.formatwarning = lambda message, *_, **__: f"divlib: warning: {_line(message)}\n"
     try:
         app(prog_name="divlib")

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +19,9 @@ from divlib.models import DeepEnsemble, Ensemble
 from divlib.models.checks import check_ensemble, count_classes
 from divlib.text import check_name
 
+if TYPE_CHECKING:  # the functions import it, since `divlib predict` starts a tenth sooner without
+    import pandas as pd
+
 SMALL_TEST_SET = 1900
 
 
@@ -31,11 +33,11 @@ class Scores:
     `_clean_t`, by the model's own temperature, or else by the one that fits the clean test images.
     """
 
-    severity: pd.DataFrame
-    corruptions: pd.DataFrame
-    ood: pd.DataFrame
+    severity: "pd.DataFrame"
+    corruptions: "pd.DataFrame"
+    ood: "pd.DataFrame"
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> "pd.DataFrame":
         """Every single-number metric, with a row for each severity."""
         return self.severity.set_index("severity").select_dtypes("number")
 
@@ -94,6 +96,8 @@ def score(
     progress: Callable[[int, int], object] | None,
 ) -> Scores:
     """`evaluate`, on checked arguments. Here the unfamiliar images may have any size that the network takes."""
+    import pandas as pd
+
     needed = len(CORRUPTIONS) if shifted.sliced else 2
     if len(shifted.test) < needed:
         raise ValueError(f"scoring needs at least {needed} test images, not {len(shifted.test)}")

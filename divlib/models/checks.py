@@ -1,6 +1,7 @@
 """Refusing a model that cannot be trained or scored."""
 
-import pandas as pd
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -14,11 +15,11 @@ NOT_LOGITS = "the network returns probabilities, where divlib needs logits: remo
 
 
 class Diverged(ValueError):
-    """The loss or the outputs stopped being finite. `curve` holds the epochs before that."""
+    """The loss or the outputs stopped being finite. `curve` has a row for each epoch before that."""
 
-    def __init__(self, message: str, curve: pd.DataFrame | None = None) -> None:
+    def __init__(self, message: str, curve: Sequence[dict[str, float]] = ()) -> None:
         super().__init__(message)
-        self.curve = pd.DataFrame() if curve is None else curve
+        self.curve = curve
 
 
 def check_ensemble(model: object) -> None:

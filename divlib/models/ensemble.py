@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from divlib.models.backbones import blueprint_of, is_ours
 from divlib.models.folding import is_plain
 from divlib.models.inference import Inference, as_logits
+from divlib.models.internals import every_layer
 from divlib.models.members import Drawn, Options, may_be_trained
 from divlib.models.normalization import is_ambiguous, take_over
 
@@ -86,7 +87,7 @@ class Ensemble(nn.Module, ABC):
 
     def is_as_built(self) -> bool:
         """Whether the networks are divlib's own, and nothing has hooked them or put other layers into them."""
-        return self.ours and all(map(is_plain, self.modules()))
+        return self.ours and all(map(is_plain, every_layer(self)))
 
     def folded(self) -> nn.Module:
         """What to predict with: a faster twin with the present weights if it `is_as_built`, or else itself."""
@@ -171,7 +172,7 @@ def _check_normalisation_is_known(networks: Iterable[nn.Module]) -> None:
 
 
 def _is_wholly_ours(network: nn.Module) -> bool:
-    layers = [layer for _, layer in network.named_modules(remove_duplicate=False)]
+    layers = every_layer(network)
     return is_ours(network) and all(map(is_plain, layers)) and len(set(layers)) == len(layers)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from divlib.models.internals import every_layer
 from divlib.models.running import run_looped
 from divlib.text import first_line
 
@@ -80,7 +81,7 @@ def as_logits(outputs: Tensor, images: int) -> Tensor:
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Call `eval()` if a layer is training, and afterwards give each its own mode back through its `train()`."""
-    modes = [(layer, layer.training) for _, layer in model.named_modules(remove_duplicate=False)]
+    modes = [(layer, layer.training) for layer in every_layer(model)]
     if any(mode for _, mode in modes):
         model.eval()
     try:

@@ -18,6 +18,14 @@ BatchOrInstanceNorm = _NormBase
 copy_each = torch._foreach_copy_
 
 
+def every_layer(model: nn.Module) -> list[nn.Module]:
+    """Each place that holds a layer, parents first. `modules()` would take a tenth of one image's prediction."""
+    layers = [model]
+    for layer in layers:
+        layers += [child for child in layer._modules.values() if child is not None]
+    return layers
+
+
 def hooked(layer: nn.Module) -> bool:
     """Whether calling the layer runs anything besides its class's `forward`."""
     return bool(layer._forward_pre_hooks or every_module._global_forward_pre_hooks) or output_is_hooked(layer)

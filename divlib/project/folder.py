@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 from filelock import FileLock, Timeout
 
 from divlib.datasets import DATASETS, Dataset, fingerprint
@@ -23,6 +22,9 @@ from divlib.spec.images import noise_pool
 from divlib.training import Speed, fit
 from divlib.training.checks import check_feasible
 from divlib.training.recipe import going_on
+
+if TYPE_CHECKING:  # the functions import it, since `divlib predict` starts a tenth sooner without
+    import pandas as pd
 
 RUN = "run.json"
 CHECKPOINT = "checkpoint.safetensors"
@@ -84,8 +86,10 @@ class Project:
         reading = self.loading.reading or {}
         return Origin(self.seen.train, recipe.seed, str(recipe.regularizer), reading, _placeless(self.spec).id)
 
-    def curve(self) -> pd.DataFrame:
+    def curve(self) -> "pd.DataFrame":
         """Empty if the file has been removed."""
+        import pandas as pd
+
         try:
             return pd.read_csv(self.folder / CURVE, dtype=float)
         except FileNotFoundError:

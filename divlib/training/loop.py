@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -30,6 +29,9 @@ from divlib.training.speed import Speed, no_subnormals
 from divlib.training.step import RegularizedTrainer
 from divlib.training.trainer import STATISTICS, Trainer, batching_wins
 
+if TYPE_CHECKING:  # the functions import it, since `divlib predict` starts a tenth sooner without
+    import pandas as pd
+
 VALIDATION = {"validation_accuracy": metrics.accuracy, "validation_nll": metrics.nll, "validation_ece": metrics.ece}
 STEPS_BETWEEN_READS = 50  # reading a loss makes the host wait for the GPU
 
@@ -46,7 +48,7 @@ def fit(
     validation: Any = None,
     on_epoch: Callable[[dict[str, float]], object] | None = None,
     measure: Callable[[int], dict[str, float]] | None = None,
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     """Train an ensemble in place, leave it in eval mode on the device, and return the learning curve.
 
     Args:
@@ -125,7 +127,9 @@ class _Run:
 
     def finish(
         self, progress: Callable[[int, int], object] | None, on_epoch: Callable[[dict[str, float]], object] | None
-    ) -> pd.DataFrame:
+    ) -> "pd.DataFrame":
+        import pandas as pd
+
         at = self.at
         steps = self.trainer.steps
         while at.step < steps:
@@ -162,7 +166,7 @@ class _Run:
         at.spent = [spent + now - then for spent, now, then in zip(at.spent, self.clocks, before, strict=True)]
         if not all(map(math.isfinite, at.totals)):
             message = f"training diverged in epoch {len(at.curve) + 1}: the loss is not finite; try a lower lr"
-            raise Diverged(message, pd.DataFrame(at.curve))
+            raise Diverged(message, at.curve)
 
     def _close_epoch(self, steps: int) -> None:
         self._read_totals()

@@ -112,7 +112,7 @@ def _train(spec: Spec, store: Store, speed: Speed, shared: bool, progress: Progr
     except Diverged as error:
         status = "diverged"
         if curve.empty:
-            curve = error.curve
+            curve = pd.DataFrame(error.curve)
 
     content = {
         "format": FORMAT,
