@@ -151,6 +151,9 @@ def _decode_format_1(path: Path) -> Decoded:
 
 def _decode_with_pillow(path: Path) -> Decoded:
     with decoding.open_with_pillow(path, (*_FORMATS, "HEIF")) as image:
+        is_shallow_grey = image.format == "PNG" and image.tile[0][3] in ("L;2", "L;4")
+        if is_shallow_grey and image.info.get("transparency"):  # in those, Pillow then let only black be transparent
+            del image.info["transparency"]
         return decoding.decode_with_pillow(image)
 
 

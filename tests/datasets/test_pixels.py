@@ -143,6 +143,8 @@ def test_the_released_reading_guesses_for_each_file(tmp_path):
         assert (held(data), data.reading) == (sorted(image.tobytes() for image in first(expected)), "released")
     clear = png(tmp_path / "clear.png", [[0x55]], 2, 4, 0, chunk(b"tRNS", b"\0\5"))
     assert read_image(clear, (1, 1, 2), "released").tolist() == [[[85, 85]]]
+    black = png(tmp_path / "black.png", [[0x05]], 2, 4, 0, chunk(b"tRNS", b"\0\0"))
+    assert read_image(black, (1, 1, 2), "released").tolist() == [[[255, 85]]]
 
 
 @pytest.mark.parametrize(
@@ -295,7 +297,8 @@ def test_an_earlier_run_keeps_its_misreading_of_extra_samples(tmp_path):
 @pytest.mark.parametrize(("mode", "suffix"), [("CMYK", "jpg"), ("CMYK", "tif"), ("YCbCr", "tif"), ("P", "tif")])
 def test_other_colour_spaces_are_converted_as_pillow_does(tmp_path, mode, suffix):
     Image.fromarray(COLOUR[1]).convert(mode).save(path := tmp_path / f"a.{suffix}", compression="tiff_lzw")
-    assert np.array_equal(read_image(path, (3, 8, 12)).permute(1, 2, 0), Image.open(path).convert("RGB"))
+    with Image.open(path) as image:
+        assert np.array_equal(read_image(path, (3, 8, 12)).permute(1, 2, 0), image.convert("RGB"))
 
 
 def test_an_orientation_is_found_wherever_it_is_kept(tmp_path):
