@@ -179,7 +179,7 @@ def _metadata_of(image: Any, file: memoryview, kind: str) -> Image.Image:
 def _decode_with_vips(path: Path, kind: str) -> Decoded:
     with _open_with_vips(path, kind) as (image, orientation):
         bands = _pixels(image)
-        is_cmyk = image.interpretation == "cmyk"
+        is_cmyk = bands.shape[2] >= 4 and image.interpretation == "cmyk"
     if is_cmyk:
         decoded = from_pillow(Image.frombytes("CMYK", bands.shape[1::-1], bands.tobytes()))
     elif kind == "tiff":

@@ -92,6 +92,7 @@ def _bytes(values: np.ndarray, white: int) -> np.ndarray:
 
 def fit_picture(pixels: np.ndarray, shape: Shape) -> Tensor:
     channels, height, width = shape
-    image = Image.fromarray(pixels).convert("L" if channels == 1 else "RGB")
-    image = image.resize((width, height), Image.Resampling.BILINEAR)
-    return torch.from_numpy(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).copy())
+    if np.atleast_3d(pixels).shape != (height, width, channels):
+        image = Image.fromarray(pixels).convert("L" if channels == 1 else "RGB")
+        pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    return torch.from_numpy(np.atleast_3d(pixels).transpose(2, 0, 1).copy())

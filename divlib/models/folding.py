@@ -8,6 +8,8 @@ from torch import Tensor, fx, nn
 
 from divlib.models.internals import hooked
 from divlib.models.kernels.block import shortcut
+from divlib.models.kernels.compiler import library_for
+from divlib.models.kernels.convolution import WIDEST
 from divlib.models.kernels.prediction import folded_weights
 from divlib.models.layers import BatchNorm2d, Conv2d
 from divlib.models.resnet import Block
@@ -31,6 +33,10 @@ def fold(network: nn.Module, replaced: Mapping[nn.Module, nn.Module] = {}) -> nn
     twin = _twin(network)
     for name, layer in network.named_children():
         twin.add_module(name, fold(layer, replaced))
+    if isinstance(network, Block) and _keeps_filters(network.conv1) and _keeps_filters(network.conv2):
+        twin.add_module("conv1", network.conv1)
+        twin.add_module("conv2", network.conv2)
+        return twin
     pairs = [pair for pair in _neighbours(network) if _fold_pair(twin, *pair)]
     return _FoldedBlock(twin) if isinstance(twin, Block) and len(pairs) == 2 else twin
 
@@ -49,6 +55,14 @@ def _twin(layer: nn.Module) -> nn.Module:
     twin.__dict__ = {name: x.copy() if isinstance(x, dict) else x for name, x in vars(layer).items()}
     twin.__dict__["training"] = False
     return twin
+
+
+def _keeps_filters(conv: nn.Module) -> bool:
+    """Whether it runs on the CPU kernels. In a block it then folds its own norm, once for all calls."""
+    if type(conv) is not Conv2d or not conv.weight.is_cpu:
+        return False
+    outputs, inputs, *_ = conv.weight.shape
+    return max(outputs, inputs) <= WIDEST and library_for(outputs, inputs) is not None
 
 
 def _neighbours(network: nn.Module) -> list[tuple[str, str]]:

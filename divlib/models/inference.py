@@ -56,6 +56,8 @@ class Inference:
 class Folded(nn.Module):
     """An ensemble's members as folded networks, on a trunk that runs once."""
 
+    ours = True  # as an `Ensemble` has it
+
     def __init__(
         self, prepare: Callable[[Tensor], Tensor], trunk: nn.Module | None, branches: Iterable[nn.Module]
     ) -> None:

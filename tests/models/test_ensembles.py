@@ -52,10 +52,13 @@ def test_members_differ_and_probabilities_are_proper(model):
     torch.testing.assert_close(model.predict_proba(IMAGES[:1]), probs[:1])
 
 
-def test_folding_changes_nothing_and_leaves_no_batch_norm(model):
-    folded = model.folded()
-    assert not batch_norms(folded)
-    torch.testing.assert_close(folded(IMAGES), model.eval()(IMAGES), atol=1e-5, rtol=1e-4)
+@pytest.mark.parametrize("kernels", ["0", "1"])
+def test_folding_changes_nothing_and_leaves_no_batch_norm_to_run(model, kernels, monkeypatch):
+    monkeypatch.setenv("DIVLIB_KERNELS", kernels)
+    expected = model.eval()(IMAGES)
+    monkeypatch.delattr(torch.nn.functional, "batch_norm")
+    with torch.inference_mode():
+        torch.testing.assert_close(model.folded()(IMAGES), expected, atol=1e-5, rtol=1e-4)
 
 
 def test_batched_members_equal_looped_ones(model):

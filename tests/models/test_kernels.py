@@ -239,6 +239,19 @@ def test_predict_proba_folds_and_uses_the_kernels_and_equals_the_plain_network(k
     assert set(calls) == {"convolve"}
 
 
+@needs_kernels
+@pytest.mark.parametrize("kind", [DeepEnsemble, TreeNet])
+def test_a_folded_resnet_uses_the_filters_that_its_blocks_have_kept(kind, monkeypatch):
+    model, images = kind(divlib.backbone("resnet8", 10), 2), normal(3, 3, 16, 16).sigmoid()
+    unfolded = model.predict_proba(images)
+    model.pixels_worth_folding = 0
+    monkeypatch.delattr(convolution.Convolution, "filters")
+    monkeypatch.delattr(F, "batch_norm")
+    assert error(model.predict_proba(images), unfolded) < 1e-5
+    assert error(Predictor(model).with_features((255 * images).round().byte())[1], unfolded) < 1e-2
+    assert all(layer.training for layer in model.modules())
+
+
 def fused_step(conv, norm):
     conv.weight.grad = torch.ones_like(conv.weight)
     torch.optim.SGD([conv.weight], 0.1, fused=True).step()
@@ -262,8 +275,10 @@ CHANGES = {
 
 @needs_kernels
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_prepared_filters_are_never_stale(change):
+@pytest.mark.parametrize("pixels_worth_folding", [0, 10**9])
+def test_prepared_filters_are_never_stale(change, pixels_worth_folding):
     model, images = TreeNet(network(), 2).eval(), normal(4, 1, 16, 16).sigmoid()
+    model.pixels_worth_folding = pixels_worth_folding
     before = model.predict_proba(images)
     block = model.branches[1].stage3[0]
     change(block.conv2, block.bn2)
