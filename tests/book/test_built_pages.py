@@ -138,7 +138,7 @@ def test_a_claim_leads_to_its_figure_its_table_and_its_records(book, browser):
 
 
 def test_on_a_phone_a_cut_table_keeps_its_names_and_a_figure_opens(book, browser):
-    page = browser.new_page(viewport={"width": 390, "height": 800}, offline=True)
+    page = browser.new_page(viewport={"width": 320, "height": 800}, offline=True)  # at 390, narrow fonts fit
     page.goto((book / "chapters/shift.html").as_uri())
     table = page.locator(".divlib-fold[open] .divlib-scroll.cut:has(.wide)").first
     name = table.locator("th[scope=row]", has_text="published").first

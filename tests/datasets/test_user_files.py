@@ -210,7 +210,7 @@ def test_colour_modes_and_transparency(tmp_path):
     image = Image.fromarray(PIXELS[0])
     for name, stored in {
         "a.png": image.convert("RGBA"),
-        "b.png": image.quantize(),
+        "b.png": image.quantize(method=Image.Quantize.MEDIANCUT),
         "c.tif": image.convert("CMYK"),
     }.items():
         assert np.array_equal(read_image(save(tmp_path / name, stored), (3, 6, 8)), FIRST[0])
