@@ -24,8 +24,8 @@ from packaging.utils import canonicalize_name
 from benchmarks.steps import ROOT
 
 BOOK_ONLY = {"ipykernel", "jinja2", "jupyter-book", "matplotlib", "papermill", "seaborn"}
-BOOK_ONLY |= {"sphinx-book-theme", "sphinx-mathjax-offline"}
-BOOK_ONLY |= {"pyvips", "pyvips-binary", "timm"}  # the built-in data sets and networks need none of them
+BOOK_ONLY |= {"sphinx-book-theme", "sphinx-mathjax-offline", "statsmodels"}
+BOOK_ONLY |= {"imagecodecs", "pyvips", "pyvips-binary", "tifffile", "timm"}  # for other data and networks
 USUAL = "torch torchvision numpy scipy pandas pillow scikit-learn opencv-python-headless"
 GLIBCS = range(17, 29)  # pip matches each manylinux tag exactly
 

@@ -24,7 +24,7 @@ from divlib.files import atomic, data_folder
 
 MEMORY_LIMIT = 2**30  # images of more bytes than this stay on disk
 UNUSED_DAYS = 30  # an entry that nothing has read for this long is deleted
-FORMAT = 3  # rises when decoding changes, so that no older entry is read
+FORMAT = 4  # rises when decoding changes, so that no older entry is read
 _CHECKSUM = 4  # bytes
 
 

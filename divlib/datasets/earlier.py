@@ -9,10 +9,12 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from divlib.datasets import decoding
-from divlib.datasets.decoding import Decoded
+from divlib.datasets.decoding import Decoded, pillow
+from divlib.datasets.decoding.decoded import from_bands
 from divlib.datasets.errors import errors_naming
 from divlib.datasets.files import folders, manifest, search
 from divlib.datasets.files.columns import HEADINGS, NEEDS_HEADINGS, Column
@@ -25,7 +27,7 @@ from divlib.datasets.ranges import RELEASED, Reading, peaks_of, to_uint8
 
 # The arguments of `load_dataset` that give each way of loading, the newest first.
 WAYS_TO_LOAD: tuple[dict[str, Any], ...] = ({}, {"legacy": True}, {"reading": RELEASED})
-_FORMATS = ("JPEG", "PNG", *decoding.PILLOW_FORMATS)
+_FORMATS = ("JPEG", "PNG", "TIFF", *pillow.FORMATS)
 
 
 def conventions_for(reading: Reading | None, legacy: bool = False) -> Conventions:
@@ -115,32 +117,30 @@ def _all_images_under(folder: Path, searched: Iterable[Path], above: tuple[Path,
 
 
 def _opens_in_pillow(path: Path) -> bool:
-    with suppress(Exception), decoding.open_with_pillow(path, _FORMATS):
+    with suppress(Exception), pillow.opened(path, _FORMATS):
         return True
     return False
 
 
-# Format 2 misread some TIFF files that have extra samples or planes. Format 1 took all deep integers for 16-bit.
+# Both read TIFF with Pillow and OpenCV, which misread some extra samples and planes. Format 1 took all deep integers
+# for 16-bit.
 
 
 def _decode_format_2(path: Path) -> Decoded:
-    with errors_naming(path):
-        if decoding.format_of(path).startswith("tiff"):
-            tags = decoding.tiff_tags(path)
-            is_deep = tags.bits > 8
-            premultiplied = tags.extra_samples == (1,)
-            if (is_deep and tags.in_planes) or (premultiplied and not is_deep and tags.photometric == 2):
-                return _decode_with_pillow(path)
-            if premultiplied or (is_deep and tags.extra_samples):
-                decoded = decoding.from_bands(decoding.read_with_opencv(path))
-                return decoded._replace(inverted=is_deep and tags.photometric == 0)
-    return decoding.decode(path)
+    if not _is_tiff(path):
+        return decoding.decode(path)
+    from divlib.datasets.decoding import tiff
+
+    with errors_naming(path), tiff.first_page(path) as page:
+        decoded = _tiff_from_pillow(path, page) or _tiff_from_opencv(path)
+        return decoded._replace(inverted=page.bitspersample > 8 and tiff.colours_of(page) == 0)
 
 
 def _decode_format_1(path: Path) -> Decoded:
-    decoded = decoding.decode(path)
-    if decoded.values.dtype == np.uint8 and decoded.alpha is None:
-        return decoded
+    if not (_is_tiff(path) and _opens_in_pillow(path)):
+        decoded = decoding.decode(path)
+        if _is_tiff(path) or (decoded.values.dtype == np.uint8 and decoded.alpha is None):
+            return decoded
     with errors_naming(path):
         decoded = _decode_with_pillow(path)
         if decoded.values.dtype == np.uint8:
@@ -149,12 +149,39 @@ def _decode_format_1(path: Path) -> Decoded:
         return Decoded(to_uint8(decoded.values, 65535) if is_integer else decoded.values)
 
 
+def _is_tiff(path: Path) -> bool:
+    with errors_naming(path):
+        return decoding.format_of(path) == "tiff"
+
+
+def _tiff_from_pillow(path: Path, page: Any) -> Decoded | None:
+    """None for what Pillow 12 could not read, for most 16-bit colour, and for the big-endian values that it garbles."""
+    if page.photometric == 1 and page.extrasamples == (1,):  # premultiplied grey
+        return None
+    is_compressed = page.compression != 1
+    with suppress(Exception), pillow.opened(path, _FORMATS) as image:
+        is_garbled = image.mode in ("I", "F") and is_compressed and page.parent.byteorder == ">"
+        is_deep_colour = image.mode in ("RGB", "RGBA") and page.bitspersample == 16
+        is_beyond_opencv = is_compressed and page.planarconfig == 2
+        if not is_garbled and (is_beyond_opencv or not is_deep_colour):
+            return pillow.decode_opened(image)
+    return None
+
+
+def _tiff_from_opencv(path: Path) -> Decoded:
+    bands = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    if bands is None:
+        raise NotImplementedError  # `first_page` words it
+    bands = np.atleast_3d(bands)
+    return from_bands(np.dstack([bands[..., 2::-1], bands[..., 3:]]))  # from BGR
+
+
 def _decode_with_pillow(path: Path) -> Decoded:
-    with decoding.open_with_pillow(path, (*_FORMATS, "HEIF")) as image:
+    with pillow.opened(path, (*_FORMATS, "HEIF")) as image:
         is_shallow_grey = image.format == "PNG" and image.tile[0][3] in ("L;2", "L;4")
         if is_shallow_grey and image.info.get("transparency"):  # in those, Pillow then let only black be transparent
             del image.info["transparency"]
-        return decoding.decode_with_pillow(image)
+        return pillow.decode_opened(image)
 
 
 FORMAT_2 = Conventions(

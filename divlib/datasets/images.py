@@ -69,7 +69,11 @@ def read_picture(path: Path, reading: Reading | None, decode: Decoder) -> np.nda
         pixels = 255 - pixels
     if decoded.alpha is None:
         return pixels
-    return over_white(pixels, _bytes(decoded.alpha, _opaque_value(decoded.alpha, white)))
+    alpha = _bytes(decoded.alpha, _opaque_value(decoded.alpha, white))
+    if decoded.premultiplied:
+        alpha = alpha[..., None] if pixels.ndim == 3 else alpha
+        return pixels if decoded.inverted else np.minimum(pixels, alpha) + (255 - alpha)
+    return over_white(pixels, alpha)
 
 
 def _opaque_value(alpha: np.ndarray, white: int) -> int:

@@ -13,7 +13,7 @@ from torch.utils import data
 
 from divlib.datasets.arrays import as_array, as_split, channels_first
 from divlib.datasets.classes import names_of, renumbered, renumbering
-from divlib.datasets.decoding import from_pillow
+from divlib.datasets.decoding.pillow import from_picture
 from divlib.datasets.images import over_white
 from divlib.datasets.ranges import WHITES, Peaks, Reading, peaks_of, settle
 from divlib.datasets.splits import Dataset, Split
@@ -114,7 +114,7 @@ def as_pair(item: Any) -> tuple[Any, Any]:
 
 def stack_items(items: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     images, labels = zip(*map(as_pair, items), strict=True)
-    arrays = [_from_picture(image) if isinstance(image, Image.Image) else np.asarray(image) for image in images]
+    arrays = [_as_shown(image) if isinstance(image, Image.Image) else np.asarray(image) for image in images]
     shapes = sorted({array.shape for array in arrays})
     if len(shapes) > 1:
         raise ValueError(
@@ -123,8 +123,8 @@ def stack_items(items: list[Any]) -> tuple[np.ndarray, np.ndarray]:
     return np.stack(arrays), np.array([np.asarray(label) for label in labels])
 
 
-def _from_picture(picture: Image.Image) -> np.ndarray:
-    values, alpha, _ = from_pillow(picture.convert("RGB") if picture.mode == "1" else picture)
+def _as_shown(picture: Image.Image) -> np.ndarray:
+    values, alpha, *_ = from_picture(picture.convert("RGB") if picture.mode == "1" else picture)
     return values if alpha is None or values.dtype != np.uint8 else over_white(values, alpha)
 
 

@@ -33,13 +33,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*the published set has")
 
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
-    """An empty data folder on a machine that is offline, and has no libvips."""
+    """An empty data folder on a machine that is offline, and can decode only with Pillow."""
 
     def offline(*_):
         raise OSError("no network")
 
     monkeypatch.setattr("torchvision.datasets.utils.download_url", offline)
-    monkeypatch.setitem(sys.modules, "pyvips", None)
+    for reader in ("vips", "tiff"):
+        monkeypatch.setitem(sys.modules, f"divlib.datasets.decoding.{reader}", None)
     monkeypatch.setenv("DIVLIB_DATA", str(tmp_path))
     return tmp_path
 

@@ -267,8 +267,6 @@ def test_deep_colour_in_separate_planes(tmp_path):
     file[240:252] = struct.pack("<6H", 256, 256 + size, 256 + 2 * size, size, size, size)
     path.write_bytes(file)
     assert np.array_equal(read_image(path, (3, 8, 12)), first(COLOUR)[1])
-    with pytest.raises(ValueError, match=r"b\.tif: .*separate planes"):
-        read_image(tiff(tmp_path / "b.tif", COLOUR[1] / 255, {284: (3, 1, 2)}), (3, 8, 12))
 
 
 def with_extra_sample(path, bands, meaning):

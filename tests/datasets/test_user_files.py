@@ -250,7 +250,7 @@ def test_limits(folder, monkeypatch):
     with refused("need 8.6 kB of disk in .*images, but 1.0 kB are free"):
         load_dataset(folder)
     Image.new("1", (1001, 1000)).save(folder / "cat/huge.png")
-    monkeypatch.setattr(decoding, "MAX_MEGAPIXELS", 1)
+    monkeypatch.setattr(decoding.decoded, "MAX_MEGAPIXELS", 1)
     with refused("huge.png: 1001x1000 is over the limit"):
         load_dataset(folder)
 

@@ -9,7 +9,7 @@ from divlib.study.papers.claims import CLAIMS
 from divlib.study.papers.predictions import PREDICTIONS
 from divlib.study.papers.rows import Row
 from divlib.study.records import Record, effects
-from divlib.study.records.effects import Effect, Pair, holm, largest_profile, published_effect
+from divlib.study.records.effects import Effect, Pair, largest_profile, published_effect
 from divlib.study.records.judgements import Judgement
 
 
@@ -68,11 +68,6 @@ def test_the_p_value_is_scipys_and_agrees_with_the_verdict(thousandths, expect):
     null = 0 if expect == "higher" else effects.MARGIN if found.mean > 0 else -effects.MARGIN
     assert found.p_value(expect) == pytest.approx(stats.ttest_1samp(values, null).pvalue)
     assert (found.p_value(expect) < 0.05) == (found.verdict(expect) != "inconclusive")
-
-
-def test_holm_stops_at_the_first_failure():
-    assert holm([0.01, 0.04, 0.03, 0.005]) == [True, False, False, True]
-    assert holm([0.05, 0.01]) == [True, True] and holm([0.03, 0.03]) == [False, False]
 
 
 @pytest.mark.parametrize(

@@ -143,13 +143,3 @@ def largest_profile(effects: Mapping[str, Effect]) -> str | None:
     with_enough = [name for name in names if effects[name].tried >= FEWEST_PAIRS]
     with_any = [name for name in names if effects[name].tried]
     return next(iter(with_enough or with_any), None)
-
-
-def holm(p_values: Sequence[float]) -> list[bool]:
-    """Which of them survive Holm's correction: from the smallest on, while each is within α over the number left."""
-    survives = [False] * len(p_values)
-    for rank, index in enumerate(np.argsort(p_values)):
-        if not p_values[index] <= ALPHA / (len(p_values) - rank):
-            break
-        survives[index] = True
-    return survives

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from statsmodels.stats.multitest import multipletests
+
 from divlib.study.papers.claims import CLAIMS, Claim
 from divlib.study.papers.profiles import PROFILES
-from divlib.study.records.effects import FEWEST_PAIRS, Effect, effect_of, holm, largest_profile, published_effect
+from divlib.study.records.effects import ALPHA, FEWEST_PAIRS, Effect, effect_of, largest_profile, published_effect
 from divlib.study.records.results import Results
 
 
@@ -60,6 +62,7 @@ def judge(sources: Sequence[Results], claims: Sequence[Claim] = CLAIMS) -> list[
     for claim in claims:
         effects = {source.label: effect_of(claim, source.runs) for source in sources}
         judgements.append(Judgement(claim, {label: one for label, one in effects.items() if one.pairs or one.diverged}))
-    for one, survives in zip(judgements, holm([one.p_value for one in judgements]), strict=True):
+    survivors, *_ = multipletests([one.p_value for one in judgements], ALPHA, method="holm")
+    for one, survives in zip(judgements, survivors.tolist(), strict=True):
         one.survives_holm = survives
     return judgements
