@@ -49,7 +49,7 @@ def main(
     for part in parts:
         check_name("part", part, PARTS)
     if bfloat16 is None:
-        bfloat16 = bool(speed.bf16) if gpu else torch.cpu._is_avx512_bf16_supported()
+        bfloat16 = bool(speed.bf16) if gpu else bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     if cpu_time:
         os.environ[timing.CPU_TIME] = "1"
     divlib.load_dataset("cifar10")

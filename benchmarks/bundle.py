@@ -94,7 +94,8 @@ def missing(needs: Iterable[str], present: Iterable[str]) -> list[str]:
 
 def _needs() -> list[str]:
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
-    needs = [name for line in declared if (name := Requirement(line).name) not in BOOK_ONLY]
+    names = [Requirement(line).name for line in declared]
+    needs = [name for name in names if name not in BOOK_ONLY]
     return [*needs, "pytest", "hypothesis"] + (["torchensemble"] if find_spec("torchensemble") else [])
 
 

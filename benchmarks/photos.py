@@ -25,9 +25,9 @@ from divlib.evaluation.decisions import Rules
 from divlib.evaluation.prediction import predictions
 from divlib.evaluation.predictor import Predictor
 from divlib.models import Ensemble
+from divlib.project import training
 from divlib.project.defaults import TRUNK, TRUNK_SIDE
 from divlib.project.features import remember_features
-from divlib.project.folder import Project
 from divlib.spec.building import build_ensemble
 from divlib.training.speed import one_thread, tune_process
 
@@ -70,8 +70,8 @@ def regression(model: Ensemble, data: Dataset, validation: Split, scored: Split)
 def row(source: Path, backbone: str, size: int, test: bool) -> str:
     speed = divlib.Speed(device="cpu")
     with tempfile.TemporaryDirectory() as scratch:
-        project, data = Project.plan(str(source), Path(scratch), {"backbone": backbone, "size": size})
-        model = project.train(project.build(data, speed), data, speed)
+        project, data = training.plan(str(source), Path(scratch), {"backbone": backbone, "size": size})
+        model = training.train(project, training.build(project, data, speed), data, speed)
     assert data.validation is not None
     start = time.process_time()
     features_of(model, data.train.images[:64].flip(-1))  # which it has not seen
@@ -87,7 +87,7 @@ def flag(source: Path) -> str:
     """Train on every second class, and take the test images of the others for unfamiliar."""
     speed = divlib.Speed(device="cpu")
     with tempfile.TemporaryDirectory() as scratch:
-        project, data = Project.plan(str(source), Path(scratch), {})
+        project, data = training.plan(str(source), Path(scratch), {})
     assert data.validation is not None
     known = data.classes[::2]
     model = build_ensemble(project.spec, len(known), data.shape)

@@ -108,7 +108,8 @@ def _predict(model: Model, count: int, ours: bool) -> Timer:
     predict = model.ours().eval().predict_proba if ours else partial(plain.predict, model.theirs().eval())
     predict(images[: plain.BATCH])
     quick = model.backbone == "convnet" or (count == 1 and model.side == 32)
-    return timer(partial(predict, images), repeats=10 if quick else 3 if count == 1 else 1)
+    slow_repeats = 3 if count == 1 else 1
+    return timer(partial(predict, images), repeats=10 if quick else slow_repeats)
 
 
 def _steps(model: Model) -> int:

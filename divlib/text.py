@@ -58,7 +58,8 @@ def _meant(value: Any) -> Any:
     if isinstance(value, int) or not isinstance(value, str | numbers.Real):
         return value
     with suppress(ValueError):
-        if math.isfinite(number := float(value)):
+        number = float(value)
+        if math.isfinite(number):
             return int(number) if number.is_integer() else number
     return str(value)
 
@@ -70,7 +71,8 @@ def _items(text: str) -> list[str]:
 def _pairs(text: str) -> dict[str, Any]:
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError):
-            if isinstance(parsed := parse(text), dict):
+            parsed = parse(text)
+            if isinstance(parsed, dict):
                 return parsed
     items = re.split(r",(?![^\[]*\])", text.strip().strip("{}"))  # a comma within brackets belongs to a list
     pairs = [re.split("[=:]", item, maxsplit=1) for item in items if item.strip()]

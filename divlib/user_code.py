@@ -115,7 +115,9 @@ def _hash_of_files(modules: Iterable[ModuleType | None], values: Iterable[str] =
     for module in filter(None, modules):
         path = Path(getattr(module, "__file__", None) or "")
         if path.is_file():
-            depth = module.__name__.count(".") + (path.stem == "__init__")
+            depth = module.__name__.count(".")
+            if path.stem == "__init__":
+                depth += 1
             _add_with_imports(path.absolute(), path.absolute().parents[depth], files)
     contents = sorted(path.read_bytes().replace(b"\r\n", b"\n") for path in files)
     return _short_hash([*contents, *values])

@@ -10,6 +10,7 @@ import pytest
 
 import divlib
 from divlib.evaluation.calibration import Evidence
+from divlib.project import training
 from divlib.project.folder import Project
 from divlib.study.papers.selection import Selection
 from divlib.study.records import Record, Store
@@ -31,9 +32,11 @@ def test_a_stored_model_predicts_as_it_did(name, digits):
 
 def test_a_stored_project_resumes_from_its_checkpoint(tmp_path):
     project, steps = Project.open(shutil.copytree(STORED / "project", tmp_path / "project")), []
-    with project.claimed():
+    with training.claimed(project):
         data, speed = project.data(), divlib.Speed(device="cpu")
-        model = project.train(project.build(data, speed), data, speed, lambda done, total: steps.append(done))
+        model = training.train(
+            project, training.build(project, data, speed), data, speed, lambda done, total: steps.append(done)
+        )
     assert steps[0] == 31
     expected = np.loadtxt(STORED / "project.txt")
     assert model.predict_proba(project.data().test.images[:4]).numpy() == pytest.approx(expected, abs=0.02)

@@ -65,8 +65,10 @@ def measured(row: Row, source: Results, columns: list[Column], setup: str | None
     runs = source.runs(row).values()
     if finished := [record for record in runs if not record.diverged]:
         cells = [_mean(finished, Measure.parse(metric), severity or 0, setup) for metric, severity in columns]
+    elif runs:
+        cells = [Cell("diverged")] * len(columns)
     else:
-        cells = [Cell("diverged" if runs else "not run" if source.specs(row) else "not possible")] * len(columns)
+        cells = [Cell("not run" if source.specs(row) else "not possible")] * len(columns)
     return Line(source.label, scale_label(source, row), cells, len(finished), len(runs) - len(finished))
 
 

@@ -66,12 +66,15 @@ def results_table(
 
 
 def column_label(metric: str, severity: int | None) -> str:
-    return Measure.parse(metric).label + ("" if severity is None else f", sev. {severity}" if severity else ", clean")
+    label = Measure.parse(metric).label
+    if severity is None:
+        return label
+    return f"{label}, sev. {severity}" if severity else f"{label}, clean"
 
 
 def plain_table(name: str, frame: pd.DataFrame, note: str = "") -> Output:
     """Any small DataFrame, in the same look."""
-    shown = frame.map(lambda v: number(v) if isinstance(v, float) else f"{v:,}" if isinstance(v, int) else v)
+    shown = frame.map(_formatted)
     worded = [column.astype(str).str.match("[A-Za-z]").all() for _, column in shown.items()]
     page = {"frame": shown, "worded": worded, "folded": len(frame) > LONGEST_OPEN}
     files = downloads(name, frame, shown, note)
@@ -104,6 +107,12 @@ def expectations_table(name: str, expectations: Sequence[Expectation], note: str
     return plain_table(name, pd.DataFrame(lines, columns=["we expected", "we found", "outcome"]), note)
 
 
+def _formatted(value: object) -> object:
+    if isinstance(value, float):
+        return number(value)
+    return f"{value:,}" if isinstance(value, int) else value
+
+
 def _rate(recipe: Recipe) -> str:
     return f"{recipe.schedule}, {recipe.lr:g}"
 
@@ -125,7 +134,8 @@ def _as_run(row: Row, line: Line, sources: Sequence[Results]) -> dict[str, Any]:
     keys = row.cells() | {"architecture": row.architecture, "network": row.network, "source": line.source}
     keys["variant"] = keys["variant"].removeprefix(row.network).strip()
     ours = [source for source in sources if source.label == line.source.removesuffix(", minus independent")]
-    if ours and (specs := ours[0].specs(row)):
+    specs = ours[0].specs(row) if ours else {}
+    if specs:
         spec = next(iter(specs.values()))
         ran = {"dataset": spec.dataset, "network": spec.network, "members": spec.members, "epochs": spec.recipe.epochs}
         return keys | ran | {"width": spec.width}

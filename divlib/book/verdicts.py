@@ -22,6 +22,7 @@ from divlib.study.records.results import Results
 
 VERDICTS = ("supported", "smaller than published", "contradicted", "inconclusive", "not tested at scale", "not run")
 _LIMITS = [step * 10.0**power for power in range(-3, 4) for step in (1, 2, 3, 5, 8)]
+_ANSWERS = {True: "yes", False: "no", None: "–"}
 _OUTCOMES = {"supported": "held", "contradicted": "failed"}  # of a prediction
 
 
@@ -46,7 +47,6 @@ def seeds(effect: Effect) -> str:
 def summary(one: Judgement) -> dict[str, str]:
     """A claim's line, in words."""
     claim = one.claim
-    inside = {None: "–", True: "yes", False: "no"}[one.holds_published]
     decided = one.verdict in ("supported", "contradicted")
     return {
         "claim": claim.text,
@@ -56,8 +56,8 @@ def summary(one: Judgement) -> dict[str, str]:
         "scale": source_label(one.profile) if one.profile else "–",
         "pairs": seeds(one.effect),
         "verdict": _OUTCOMES.get(one.verdict, one.verdict) if claim.predicted else one.verdict,
-        "holds published": inside,
-        "survives Holm": ("yes" if one.survives_holm else "no") if decided else "–",
+        "holds published": _ANSWERS[one.holds_published],
+        "survives Holm": _ANSWERS[one.survives_holm if decided else None],
     }
 
 

@@ -36,7 +36,8 @@ def train(
     compile: Compile = False,
 ) -> None:
     """Train a calibrated ensemble on your images. If it is stopped, the same command goes on."""
-    from divlib.project.folder import CHECKPOINT, Project
+    from divlib.project import training
+    from divlib.project.folder import CHECKPOINT
     from divlib.project.summary import BALANCED
     from divlib.project.trained import Trained
     from divlib.training import Speed
@@ -54,8 +55,8 @@ def train(
     given = pairs(settings) | {name: value for name, value in options.items() if value is not None}
     speed = Speed(device=str(pick_device(device)), compile=compile)
     say = console().print
-    project, dataset = Project.plan(data, out, given, group)
-    with project.claimed():
+    project, dataset = training.plan(data, out, given, group)
+    with training.claimed(project):
         if project.has_model:
             Trained.of_run(project, project.spec.backbone)  # a damaged model is no finished run
             say(f"{out} already holds this run, finished")
@@ -64,9 +65,9 @@ def train(
         if (out / CHECKPOINT).exists():
             say("resuming from the checkpoint")
         with meter("computing the trunk's features") as show:
-            model = project.build(dataset, speed, show)
+            model = training.build(project, dataset, speed, show)
         with meter("training") as show, _stoppable(show) as progress:
-            project.train(model, dataset, speed, progress, lambda row: say(_epoch(row)))
+            training.train(project, model, dataset, speed, progress, lambda row: say(_epoch(row)))
     if project.spec.recipe.balance:
         say(BALANCED)
     say(f"saved, with temperature {model.temperature:.2f}; next: divlib evaluate {shlex.quote(str(out))}")

@@ -68,5 +68,6 @@ def png(figure: Figure) -> bytes:
     for ax in figure.axes:  # the layout makes no room for a title that is wider than its panel
         if ax.title.get_window_extent().x1 > figure.bbox.x1:
             ax.title.set(x=1, ha="right")
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=figure.dpi, metadata={"Software": None})
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=figure.dpi, metadata={"Software": None})
     return buffer.getvalue()

@@ -117,7 +117,8 @@ class BatchEnsemble(Ensemble):
         seed = options.get("seed", 0)
         super().__init__(drawn, members, options, spread=spread, seed=seed)
         self.network = nn.Sequential(*drawn.networks)
-        spread = (0.05 if self.pretrained else 0.5) if spread is None else spread
+        if spread is None:
+            spread = 0.05 if self.pretrained else 0.5
         last = weighted_layers(self.network)[-1]
         random = stream(seed, "rank one")
         # PyTorch's attention never calls its layers, so they need no vectors.

@@ -8,9 +8,7 @@ from torch import Tensor, fx, nn
 
 from divlib.models.internals import hooked
 from divlib.models.kernels.block import shortcut
-from divlib.models.kernels.compiler import library_for
-from divlib.models.kernels.convolution import WIDEST
-from divlib.models.kernels.prediction import folded_weights
+from divlib.models.kernels.prediction import folded_weights, kernels_of
 from divlib.models.layers import BatchNorm2d, Conv2d
 from divlib.models.resnet import Block
 
@@ -30,12 +28,11 @@ def fold(network: nn.Module, replaced: Mapping[nn.Module, nn.Module] = {}) -> nn
     """A twin in eval mode, for a network whose layers are all plain once some have been `replaced`."""
     if network in replaced:
         return replaced[network]
+    folds_itself = _folds_itself(network)
     twin = _twin(network)
     for name, layer in network.named_children():
-        twin.add_module(name, fold(layer, replaced))
-    if isinstance(network, Block) and _keeps_filters(network.conv1) and _keeps_filters(network.conv2):
-        twin.add_module("conv1", network.conv1)
-        twin.add_module("conv2", network.conv2)
+        twin.add_module(name, layer if folds_itself and isinstance(layer, Conv2d) else fold(layer, replaced))
+    if folds_itself:
         return twin
     pairs = [pair for pair in _neighbours(network) if _fold_pair(twin, *pair)]
     return _FoldedBlock(twin) if isinstance(twin, Block) and len(pairs) == 2 else twin
@@ -57,12 +54,11 @@ def _twin(layer: nn.Module) -> nn.Module:
     return twin
 
 
-def _keeps_filters(conv: nn.Module) -> bool:
-    """Whether it runs on the CPU kernels. In a block it then folds its own norm, once for all calls."""
-    if type(conv) is not Conv2d or not conv.weight.is_cpu:
+def _folds_itself(network: nn.Module) -> bool:
+    """A block on the CPU kernels does, and keeps the filters with its own convolutions for all later calls."""
+    if not isinstance(network, Block):
         return False
-    outputs, inputs, *_ = conv.weight.shape
-    return max(outputs, inputs) <= WIDEST and library_for(outputs, inputs) is not None
+    return all(type(conv) is Conv2d and kernels_of(conv, conv.in_channels) for conv in (network.conv1, network.conv2))
 
 
 def _neighbours(network: nn.Module) -> list[tuple[str, str]]:

@@ -19,6 +19,7 @@ from divlib.datasets.corruptions import FAMILIES
 from divlib.display import PALETTE, TEMPLATES, canvas, png, theme
 from divlib.files import atomic
 from divlib.project.assessment import Assessment
+from divlib.project.folder import CURVE
 from divlib.project.summary import comparison, recalls
 from divlib.text import printable
 
@@ -103,9 +104,20 @@ def _ood(ax: Axes, run: Assessment, look: dict[str, Any]) -> None:
 
 
 def _curve(run: Assessment) -> pd.DataFrame:
-    curve = run.trained.project.curve() if run.trained.project else pd.DataFrame()
+    project = run.trained.project
+    curve = _read_curve(project.folder / CURVE) if project else pd.DataFrame()
     columns = ["epoch", "accuracy", "cross_entropy", "validation_accuracy", "validation_nll"]
     return curve.reindex(columns=columns).dropna(subset="epoch").set_index("epoch")
+
+
+def _read_curve(path: Path) -> pd.DataFrame:
+    """Empty if the file has been removed."""
+    try:
+        return pd.read_csv(path, dtype=float)
+    except FileNotFoundError:
+        return pd.DataFrame()
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged ({error}): restore it, or delete it") from error
 
 
 def _learning(validation: str, training: str, ax: Axes, run: Assessment, look: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ from scipy.stats import binom, ttest_rel
 import divlib
 from divlib.cli import app
 from divlib.datasets import read_image
-from divlib.project import defaults
+from divlib.project import defaults, training
 from divlib.project.figures import paired
 from divlib.project.folder import Project
 from divlib.spec.building import build_ensemble
@@ -82,18 +82,18 @@ def made(digits, tmp_path_factory):
     ],
 )
 def test_large_images_get_a_frozen_trunk_unless_told_otherwise(settings, backbone, frozen, shape, made, tmp_path):
-    project, _ = Project.plan(str(made / "photos"), tmp_path / "run", settings)
+    project, _ = training.plan(str(made / "photos"), tmp_path / "run", settings)
     assert (project.spec.backbone, project.spec.frozen, project.shape) == (backbone, frozen, shape)
 
 
 @pytest.mark.parametrize(("side", "frozen"), [(64, False), (65, True)])
 def test_arrays_are_large_above_64_pixels(side, frozen, tmp_path):
     np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).integers(256, size=(20, side, 9)), y=np.arange(20) % 2)
-    assert Project.plan(str(tmp_path / "x.npz"), tmp_path / "run", {})[0].spec.frozen == frozen
+    assert training.plan(str(tmp_path / "x.npz"), tmp_path / "run", {})[0].spec.frozen == frozen
 
 
 def test_small_images_are_enlarged_for_a_frozen_trunk_that_is_asked_for(tmp_path):
-    project, _ = Project.plan("digits", tmp_path, {"frozen": "true", "size": 28})
+    project, _ = training.plan("digits", tmp_path, {"frozen": "true", "size": 28})
     assert (project.spec.backbone, project.shape) == (defaults.TRUNK, (3, 28, 28))
 
 
@@ -109,9 +109,9 @@ def test_the_trunk_sees_each_image_once_and_looking_up_changes_nothing(hub, made
     forward = kind.forward
     monkeypatch.setattr(kind, "forward", lambda self, x: seen.append(len(x) * (not x.is_meta)) or forward(self, x))
     speed = divlib.Speed(device="cpu")
-    project, data = Project.plan(str(made / "photos"), tmp_path, {"members": 2, "epochs": 3})
-    project.build(data, speed)
-    model = project.build(data, speed)  # from the cache
+    project, data = training.plan(str(made / "photos"), tmp_path, {"members": 2, "epochs": 3})
+    training.build(project, data, speed)
+    model = training.build(project, data, speed)  # from the cache
     assert sum(seen) == len(data.train) + len(data.validation)
     seen.clear()
     divlib.fit(model, data.train, project.spec.recipe, speed=speed, validation=data.validation)
@@ -157,10 +157,10 @@ def test_a_stopped_run_goes_on_to_the_same_heads(hub, cli, made):
         if done == 5:
             raise KeyboardInterrupt
 
-    project, data = Project.plan(str(made / "photos"), Path("run"), {"members": 2, "epochs": 3})
+    project, data = training.plan(str(made / "photos"), Path("run"), {"members": 2, "epochs": 3})
     speed = divlib.Speed(device="cpu")
-    with project.claimed(), pytest.raises(KeyboardInterrupt):
-        project.train(project.build(data, speed), data, speed, stop)
+    with training.claimed(project), pytest.raises(KeyboardInterrupt):
+        training.train(project, training.build(project, data, speed), data, speed, stop)
     assert "resuming" in cli("train", made / "photos", "--out", "run", *QUICK)
     assert torch.equal(divlib.load("run").member_weights(), divlib.load(made / "run").member_weights())
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 import divlib
 from divlib.datasets import read_image
-from divlib.project.folder import Project
+from divlib.project import training
 
 CLASSES = ("<b>zéro & co", "=1+1", "two")
 QUICK = ("--members", 2, "--epochs", 2, "--set", "width=4", "--device", "cpu")
@@ -132,7 +132,7 @@ def test_an_unreadable_image_is_named_and_the_rest_are_written(cli, images, caps
 
 
 def test_small_images_get_the_small_network_and_no_regularizer(images, tmp_path):
-    spec = Project.plan(str(tmp_path / images), tmp_path / "run", {})[0].spec
+    spec = training.plan(str(tmp_path / images), tmp_path / "run", {})[0].spec
     assert (spec.backbone, spec.frozen, spec.recipe.regularizer) == ("resnet8", False, "none")
 
 

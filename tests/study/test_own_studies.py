@@ -17,7 +17,7 @@ from divlib.book.chapter import Chapter
 from divlib.book.frames import paired
 from divlib.book.parameters import Parameters
 from divlib.datasets.splits import content_digests
-from divlib.project.folder import Project
+from divlib.project import training
 from divlib.spec.building import build_ensemble
 from divlib.study.images import Images
 from divlib.study.papers.profiles import PROFILES
@@ -180,7 +180,7 @@ def test_a_users_data_gets_the_schedule_of_divlib_train_and_plain_names(digits, 
     np.savez("mine.npz", images=large, labels=digits.train.labels[:100])
     row = Row(dataset="./mine.npz", members=1)
     spec = Selection("cpu").spec(row)
-    project, data = Project.plan("./mine.npz", Path("out"), {"backbone": "resnet8"})
+    project, data = training.plan("./mine.npz", Path("out"), {"backbone": "resnet8"})
     names = ("batch_size", "epochs", "crop", "stride", "flip", "lr")
     assert [spec.fields()[name] for name in names] == [project.spec.fields()[name] for name in names]
     assert Images.of(spec).data.shape == data.shape == (1, 48, 64)

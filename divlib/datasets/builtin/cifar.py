@@ -50,24 +50,27 @@ class Cifar:
     def read_corrupted(self, name: str, severity: int) -> Split:
         check_corruption(name, severity)
         folder = fetch(self.corrupted)
-        with errors_naming(path := folder / "labels.npy"):
+        path = folder / "labels.npy"
+        with errors_naming(path):
             labels = np.load(path).reshape(5, -1)[severity - 1]
-        with errors_naming(path := folder / f"{name}.npy"):
+        path = folder / f"{name}.npy"
+        with errors_naming(path):
             images = np.load(path, mmap_mode="r").reshape(5, len(labels), 32, 32, 3)[severity - 1]
         return Split(torch.from_numpy(images.transpose(0, 3, 1, 2).copy()), torch.from_numpy(labels.astype(np.int64)))
 
     def class_names(self) -> tuple[str, ...]:
         if pickled := self._pickled("test"):
             return tuple(pickled.classes)
-        with errors_naming(path := self.source.path / self.names_file):
+        path = self.source.path / self.names_file
+        with errors_naming(path):
             names = tuple(path.read_text().split())
             if len(names) != self.classes:
                 raise ValueError(f"it names {len(names)} classes, not {self.classes}")
         return names
 
     def _in_canonical_order(self, split: str) -> Split:
-        whole = self.read(split, reduced=False)
-        return whole[canonical_order(content_ranks(whole.images), whole.labels)]
+        stored = self.read(split, reduced=False)
+        return stored[canonical_order(content_ranks(stored.images), stored.labels)]
 
     def _records(self, path: Path) -> np.ndarray:
         """A row for each image: its label, then its pixels."""

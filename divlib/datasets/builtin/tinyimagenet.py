@@ -28,7 +28,8 @@ def read_tinyimagenet(split: str, reduced: bool) -> Split:
 
 def tinyimagenet_classes() -> tuple[str, ...]:
     """The WordNet ids, sorted as torchvision's ImageFolder sorts them."""
-    with errors_naming(path := fetch(SOURCE) / "wnids.txt"):
+    path = fetch(SOURCE) / "wnids.txt"
+    with errors_naming(path):
         return tuple(sorted(path.read_text().split()))
 
 
@@ -41,7 +42,8 @@ def _read_jpeg(path: Path) -> torch.Tensor:
 def _train_files(reduced: bool) -> dict[Path, int]:
     labelled: dict[Path, int] = {}
     for label, wnid in enumerate(tinyimagenet_classes()):
-        with errors_naming(folder := SOURCE.path / "train" / wnid / "images"):
+        folder = SOURCE.path / "train" / wnid / "images"
+        with errors_naming(folder):
             numbers = range(REDUCED_PER_CLASS) if reduced else sorted(map(_number, folder.glob(f"{wnid}_*.JPEG")))
         labelled |= {folder / f"{wnid}_{number}.JPEG": label for number in numbers}
     return labelled
@@ -50,7 +52,8 @@ def _train_files(reduced: bool) -> dict[Path, int]:
 def _validation_files(reduced: bool) -> dict[Path, int]:
     labels = {wnid: label for label, wnid in enumerate(tinyimagenet_classes())}
     folder = SOURCE.path / "val"
-    with errors_naming(path := folder / "val_annotations.txt"):
+    path = folder / "val_annotations.txt"
+    with errors_naming(path):
         rows = map(str.split, path.read_text().splitlines())
         by_number = {_number(Path(name)): labels[wnid] for name, wnid, *_ in rows}
         numbers = range(REDUCED_TEST_IMAGES) if reduced else sorted(by_number)

@@ -71,7 +71,8 @@ def _box_resize(pixels: Array, height: int, width: int) -> Array:
 
 
 def jpeg_compression(x: Array, rng: Generator, quality: int) -> Array:
-    if (side := max(x.shape[2:])) > LONGEST_JPEG_SIDE:
+    side = max(x.shape[2:])
+    if side > LONGEST_JPEG_SIDE:
         raise ValueError(f"JPEG holds at most {LONGEST_JPEG_SIDE} pixels a side, not {side}")
     pixels = to_bytes(x)[:, ::-1].transpose(0, 2, 3, 1).copy()  # OpenCV's order: channels last, blue first
     for image in pixels:

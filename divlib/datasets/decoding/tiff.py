@@ -62,8 +62,8 @@ def _orientation(page: TiffPage) -> int:
 
 def _interpreted(bands: np.ndarray, page: TiffPage) -> Decoded:
     colours = colours_of(page)
-    if colours == PHOTOMETRIC.PALETTE:
-        palette = (np.transpose(page.colormap) >> 8).astype(np.uint8)
+    if colours == PHOTOMETRIC.PALETTE and page.colormap is not None:
+        palette = (page.colormap.T >> 8).astype(np.uint8)
         decoded = from_bands(np.dstack([palette.take(bands[..., 0], axis=0), bands[..., 1:]]))
     elif colours in _GREYS:
         decoded = from_bands(_widened(bands[..., :2], page))

@@ -76,7 +76,8 @@ def assign_roles(columns: list[Column], group: str | None) -> dict[str, Column]:
     def unused() -> list[Column]:
         return [one for one in columns if one not in roles.values() and (one.name or not has_heading)]
 
-    if group and (groups := _groups(columns, group)):
+    groups = _groups(columns, group) if group else None
+    if groups:
         roles["group"] = groups
     roles["path"] = _paths(columns, unused())
     labels = _headed(columns, "label")
@@ -197,7 +198,8 @@ def _splits(unused: list[Column], headed: list[Column], lacks_label: bool) -> li
 
 def _as_splits(column: Column) -> Column | None:
     """The column, if most of its cells name splits, and not all the same; or what a flag such as is_test says."""
-    if column.yes_lines and (flagged := _flagged_split(column)) in ("train", "test"):
+    flagged = _flagged_split(column)
+    if column.yes_lines and flagged in ("train", "test"):
         other = "test" if flagged == "train" else "train"
         return Column(column.name, {line: flagged if line in column.yes_lines else other for line in column.cells})
     counts = column.count_splits()

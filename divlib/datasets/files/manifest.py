@@ -149,7 +149,8 @@ def delimiter_of(lines: list[str]) -> str:
 
     def plausibility(delimiter: str) -> int:
         sample = [cells for _, cells in islice(read_rows(lines, delimiter, names_an_image), 200) if len(cells) > 1]
-        return sum(1 + any(map(names_an_image, cells)) + count_roles(cells) for cells in sample)
+        with_an_image = [cells for cells in sample if any(map(names_an_image, cells))]
+        return len(sample) + len(with_an_image) + sum(map(count_roles, sample))
 
     return max(",;\t|", key=plausibility)
 

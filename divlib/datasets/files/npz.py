@@ -51,7 +51,10 @@ def _pair_up(keys: list[str], group: str | None) -> dict[str, dict[str, str]]:
         for role, words in roles.items():
             match = re.fullmatch(f"(?:{words})(.*)|(.*?)(?:{words})", squeezed(key))
             split = split_named(match[1] or match[2] or "train") if match else None
-            if split and (other := pairs.setdefault(split, {}).setdefault(role, key)) != key:
+            if not split:
+                continue
+            other = pairs.setdefault(split, {}).setdefault(role, key)
+            if other != key:
                 raise ValueError(f"both {other!r} and {key!r} could be the {split} {role}")
     if not pairs or any(_ROLES.keys() - found.keys() for found in pairs.values()):
         raise ValueError(f"it needs the keys images and labels, or x_train, y_train, x_test and y_test, but has {keys}")

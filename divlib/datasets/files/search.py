@@ -41,12 +41,15 @@ def images_under(folder: Path, searched: Iterable[Path] = ()) -> Iterator[Path]:
             if not path.is_dir():
                 if is_image(path):
                     yield path
-            elif (real := path.resolve()) not in above:
-                if path.is_symlink():
-                    if any(other.is_relative_to(real) or _reaches(other, real) for other in covered):
-                        continue
-                    covered.add(real)
-                yield from walk(path, above | {real})
+                continue
+            real = path.resolve()
+            if real in above:
+                continue
+            if path.is_symlink():
+                if any(other.is_relative_to(real) or _reaches(other, real) for other in covered):
+                    continue
+                covered.add(real)
+            yield from walk(path, above | {real})
 
     return walk(folder, {folder.resolve()})
 

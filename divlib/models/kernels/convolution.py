@@ -36,7 +36,7 @@ def conv2d(
     """Stands in for `torch.conv2d`, and leaves to it whatever the kernel cannot do."""
     geometry = stride, padding, dilation, groups
     wanted = not (predicting() and has_few_pixels(input)) and suits_kernels(input, weight, bias)
-    kernels = wanted and kernels_for(input, weight, bias, *geometry)
+    kernels = wanted and kernels_for(input.shape[1], weight, bias, *geometry)
     if not kernels:
         return torch.conv2d(input, weight, bias, *geometry)
     return _Convolution.apply(input, None if bias is None else bias.contiguous(), stride, kernels, weight)
@@ -44,13 +44,13 @@ def conv2d(
 
 def conv2d_in_parts(input: Tensor, weights: Sequence[Tensor], stride: Any, *geometry: Any) -> Tensor | None:
     """Each equal part of the batch through its own weight, with no copy of either; None unless the kernel can."""
-    kernels = suits_kernels(input, *weights) and kernels_for(input, weights[0], None, stride, *geometry)
+    kernels = suits_kernels(input, *weights) and kernels_for(input.shape[1], weights[0], None, stride, *geometry)
     return _Convolution.apply(input, None, stride, kernels, *weights) if kernels else None
 
 
-def kernels_for(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> ctypes.CDLL | None:
+def kernels_for(inputs: int, weight: Tensor, bias: Tensor | None, *geometry: Any) -> ctypes.CDLL | None:
     """The kernels, if they can do a convolution of these shapes, with this stride, padding, dilation and groups."""
-    supported = fits(weight, x.shape[1], *geometry) and (bias is None or bias.shape == weight.shape[:1])
+    supported = fits(weight, inputs, *geometry) and (bias is None or bias.shape == weight.shape[:1])
     return compiler.library_for(*weight.shape[:2]) if supported else None
 
 

@@ -61,6 +61,13 @@ def predict(conv: nn.Conv2d, norm: Any, x: Tensor, shortcut: Tensor | None, relu
     return layer.forward(layer.output(), prepared.filters, bias=prepared.bias, shortcut=shortcut, relu=relu)
 
 
+def kernels_of(conv: nn.Conv2d, inputs: int) -> ctypes.CDLL | None:
+    """The kernels, if they can do this layer on so many channels."""
+    if conv.padding_mode != "zeros" or not conv.weight.is_cpu:
+        return None
+    return kernels_for(inputs, conv.weight, conv.bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+
+
 def folded_weights(conv: nn.Conv2d, norm: Any) -> tuple[nn.Parameter, nn.Parameter] | None:
     """The weight and bias of the one convolution that does the work of both, if the norm has running statistics."""
     if norm.running_mean is None or norm.running_var is None or len(norm.running_mean) != len(conv.weight):
@@ -70,8 +77,8 @@ def folded_weights(conv: nn.Conv2d, norm: Any) -> tuple[nn.Parameter, nn.Paramet
 
 
 def _prepare(conv: nn.Conv2d, norm: Any, x: Tensor, source: list[Any]) -> _Prepared | None:
-    kernels = kernels_for(x, conv.weight, conv.bias, conv.stride, conv.padding, conv.dilation, conv.groups)
-    if kernels is None or conv.padding_mode != "zeros":
+    kernels = kernels_of(conv, x.shape[1])
+    if kernels is None:
         return None
     weights = (conv.weight, conv.bias) if norm is None else folded_weights(conv, norm)
     if weights is None:

@@ -42,11 +42,14 @@ class Row:
         """The row that this one is compared with, seed by seed."""
         return replace(self, method=method, members=1 if method == "single" else self.members)
 
+    def varied(self, *names: str) -> dict[str, Any]:
+        """Those of these fields that the row's table varies, with their values."""
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
     def cells(self) -> dict[str, Any]:
         """The row as the CSV files have it. There FDL's architecture is its network, and the rest is a `variant`."""
         network = self.network if not self.is_fdl and self.network != Row.network else ""
-        varied = ("split", "filters", "length", "lr")
-        others = [f"{key}{value}" for key in varied if (value := getattr(self, key)) is not None]
+        others = [f"{name}{value}" for name, value in self.varied("split", "filters", "length", "lr").items()]
         others += [f"{name}={value}" for name, value in self.swept]
         return {
             "method": self.method,

@@ -46,7 +46,7 @@ def spec_at_scale(row: Row, profile: Profile, seed: int, overrides: dict[str, An
 
     if not row.is_fdl and row.network != Row.network:
         fields |= network
-    fields |= {name: value for name in ("split", "norm", "lr") if (value := getattr(row, name)) is not None}
+    fields |= row.varied("split", "norm", "lr")
     fields |= method.fields
     if row.filters:
         fields["width"] = max(row.filters // row.members, 1)

@@ -94,7 +94,8 @@ class Selection:
         profile = PROFILES[self.profile]
         settings = self.overrides | dict(row.swept)
         spec = spec_at_scale(row, profile, seed, settings)
-        if profile.dataset or not is_users(spec.dataset) or not (extent := self.extent(data_alone(spec))):
+        extent = self.extent(data_alone(spec)) if is_users(spec.dataset) and not profile.dataset else None
+        if extent is None:
             return spec
         schedule = schedule_at_scale(spec, profile, extent, settings.get("batch_size"))
         return spec_at_scale(row, profile, seed, schedule | settings)

@@ -83,8 +83,8 @@ class Store:
             path.replace(path.with_suffix(".unreadable"))
             return
         images = record.content["data"]
-        marks = [images[name]["fingerprint"][:6] for name in ("train", "test", FOLDER, "noise") if name in images]
-        aside = self.root / f"before-{''.join(marks)}"
+        hashes = [images[name]["fingerprint"][:6] for name in ("train", "test", FOLDER, "noise") if name in images]
+        aside = self.root / f"before-{''.join(hashes)}"
         (aside / self.profile).mkdir(parents=True, exist_ok=True)
         for file in filter(Path.exists, [self.own(spec, ".safetensors"), path]):
             file.replace(aside / self.profile / file.name)
