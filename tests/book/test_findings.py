@@ -144,6 +144,18 @@ def architectures_sharing():
     return points(ensemble, alone)
 
 
+def architectures_cost():
+    def seconds(row, at="cpu"):
+        usual = results(at).usual_setup([Row(method, kind) for method in ("none", "sd") for kind in COMPARED])
+        return np.mean([run.value("cpu_seconds_per_step") for run in runs(row, at) if run.setup == usual])
+
+    deep = Row("none", "deep")
+    for kind, at in [("tree", "overnight"), *((kind, "cpu") for kind in COMPARED)]:
+        assert 1.8 < seconds(Row("sd", kind), at) / seconds(Row("none", kind), at) < 2.2
+    assert 0.9 < seconds(deep) / seconds("sd") < 1.1 and small(deep, Row("sd")).positive and not runs(deep)
+    return points(small(deep, Row("sd")).mean)
+
+
 def architectures_split():
     assert mean(Row(split=0), at="cpu") > mean(Row(split=3), at="cpu") > mean(Row(split=4), at="cpu")
 
@@ -155,9 +167,14 @@ def shift_answer():
 
 def shift_severities():
     clean = gain("sd", severity=0), small("sd", severity=0)
+    assert all(cost.mean < 0 for cost in clean)
+    return points(clean[0].mean, clean[1].mean)
+
+
+def shift_families():
     noise, others = (gain("sd", metric=f"accuracy/{group}").mean for group in ("noise", "not_noise"))
-    assert all(cost.mean < 0 for cost in clean) and 4 * noise > 15 * others > 0
-    return points(clean[0].mean, clean[1].mean, noise, others)
+    assert 4 * noise > 15 * others > 0
+    return points(noise, others)
 
 
 def shift_calibration():
