@@ -141,6 +141,13 @@ class TestStreams:
         torch.testing.assert_close(*(model.state_dict() for model in models))
 
 
+class TestCompile:
+    def test_a_compiled_and_captured_step_trains_as_a_plain_one_does(self, losses):
+        recipe = replace(RECIPE, regularizer="sd")
+        compiled = losses(TreeNet, recipe, replace(GRAPH, compile=True))
+        assert compiled == pytest.approx(losses(TreeNet, recipe, PLAIN), rel=0.01)
+
+
 class TestTogether:
     """The paths that the environment leaves on, with cuDNN's search and TF32, as in a sweep."""
 
