@@ -1,22 +1,12 @@
 # conda env create -f environment.yml && conda activate divlib && divlib book
-# For a GPU, put pytorch-gpu in place of pytorch-cpu.
 name: divlib
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python >=3.11,<3.13
-  - pytorch-cpu >=2.11
-  - torchvision
-  - timm
-  - jupyter-book >=1.0.4,<2
-  - sphinx-book-theme 1.1.4
-  - papermill
-  - nbval
-  - matplotlib-base
-  - seaborn-base
-  - pandas
-  - scikit-learn
+  - python 3.14.*
   - pip
+  # torch, torchvision, jupyter-book, papermill, matplotlib, seaborn, pandas, nbval and the rest of pyproject.toml.
+  # They come from PyPI, where PyTorch publishes its own builds, with CUDA on Linux.
   - pip:
       - --editable .[test]

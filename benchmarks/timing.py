@@ -11,13 +11,13 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
 from divlib.training.speed import tune_process
 
-Timer: TypeAlias = Callable[[], float]  # does a job once more, and returns the seconds for each unit of it
+type Timer = Callable[[], float]  # does a job once more, and returns the seconds for each unit of it
 CPU_TIME = "DIVLIB_BENCH_CPU_TIME"  # a variable, so that the workers inherit it
 _timers: dict[str, Timer] = {}  # in a worker
 

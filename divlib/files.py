@@ -7,14 +7,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import msgspec
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the book's sources and data inside the package; in a checkout they lie beside it.
 BOOK_ROOT = _PACKAGE / "_sources" if (_PACKAGE / "_sources").is_dir() else _PACKAGE.parent
-T = TypeVar("T")
 
 
 def data_folder() -> Path:
@@ -50,7 +49,7 @@ class _Versioned(TypedDict):
     format: int
 
 
-def parse_stored(text: str | bytes, schema: type[T], path: Path, kind: str, newest: int) -> T:
+def parse_stored[T](text: str | bytes, schema: type[T], path: Path, kind: str, newest: int) -> T:
     """The JSON of `path` as a `schema`, or a ValueError that names the file and the fault.
 
     `kind` says what the file should be, and `newest` is the last format of that kind that this divlib reads.

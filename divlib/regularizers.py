@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
@@ -25,7 +25,6 @@ ADP_ALPHA = 0.125
 ADP_BETA = 0.5
 ADP_ENTROPY: Entropy = "all"
 Reads = Literal["images", "noise", "features", "weights"]
-Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
 def sample_diversity(logits: Tensor) -> Tensor:
@@ -134,7 +133,7 @@ REGULARIZERS = {
 }
 
 
-def define(on: Reads, weight: float = 0.5) -> Callable[[Function], Function]:
+def define[Function: Callable[..., Tensor]](on: Reads, weight: float = 0.5) -> Callable[[Function], Function]:
     """Mark a function as a regularizer, for `Recipe(regularizer=function)` and `--set regularizer=MODULE:FUNCTION`.
 
     Args:

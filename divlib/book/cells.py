@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -14,7 +13,7 @@ from divlib.study.records import Measure, Record
 from divlib.study.records.effects import Effect
 from divlib.study.records.results import Results
 
-Column: TypeAlias = tuple[str, int | None]  # a measure, and its severity if it has one
+type Column = tuple[str, int | None]  # a measure, and its severity if it has one
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ from divlib.metrics.calibration import (
 from divlib.metrics.diversity import image_disagreement, image_entropy, image_jsd, image_oracle_nll
 
 HISTOGRAM_BINS = 100
-PerImage: TypeAlias = dict[str, Tensor]
+type PerImage = dict[str, Tensor]
 
 
 def per_image(member_probs: Tensor, probs: Tensor, labels: Tensor | None = None) -> PerImage:

@@ -1,13 +1,11 @@
 """What every metric accepts."""
 
-from typing import TypeAlias
-
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-Values: TypeAlias = Tensor | ArrayLike
+type Values = Tensor | ArrayLike
 
 
 def as_double(values: Values, name: str) -> Tensor:

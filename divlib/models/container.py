@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -14,8 +14,6 @@ from torch import Tensor
 
 from divlib.files import atomic, parse_stored
 from divlib.models.ensemble import Ensemble
-
-T = TypeVar("T")
 
 
 def write(path: Path, tensors: Mapping[str, Tensor], header: dict[str, Any]) -> None:
@@ -26,7 +24,7 @@ def write(path: Path, tensors: Mapping[str, Tensor], header: dict[str, Any]) -> 
         scratch.write_bytes(serialise(plain, {"divlib": json.dumps(header | {"checksum": _checksum(plain)})}))
 
 
-def read(path: Path, schema: type[T], kind: str, newest: int) -> tuple[dict[str, Tensor], T]:
+def read[T](path: Path, schema: type[T], kind: str, newest: int) -> tuple[dict[str, Tensor], T]:
     """The tensors, and the header as `parse_stored` gives it. The files of divlib 0.1.0 have no checksum."""
     with _opened(path, kind) as (file, text):
         header = parse_stored(text, schema, path, kind, newest)
@@ -37,7 +35,7 @@ def read(path: Path, schema: type[T], kind: str, newest: int) -> tuple[dict[str,
     return tensors, header
 
 
-def read_header(path: Path, schema: type[T], kind: str, newest: int) -> T:
+def read_header[T](path: Path, schema: type[T], kind: str, newest: int) -> T:
     with _opened(path, kind) as (_, text):
         return parse_stored(text, schema, path, kind, newest)
 

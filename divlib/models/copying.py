@@ -3,16 +3,14 @@
 import copy
 from contextlib import suppress
 from types import CellType, FunctionType
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 
 from divlib.models.internals import tree_leaves
 
-Network = TypeVar("Network", bound=nn.Module)
 
-
-def copied(network: Network) -> Network:
+def copied[Network: nn.Module](network: Network) -> Network:
     """`copy.deepcopy`, mended in two ways.
 
     It takes computed tensors, which pruning and `weight_norm` leave in a layer. And a hook or a lambda that refers to

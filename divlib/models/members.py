@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias, TypedDict
+from typing import NamedTuple, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from divlib.models.surgery import output_layer
 from divlib.randomness import seeded
 
 MOST_MEMBERS = 1024  # a number above it is a mistake
-Backbone: TypeAlias = nn.Module | Callable[[], nn.Module]
+type Backbone = nn.Module | Callable[[], nn.Module]
 
 
 class Options(TypedDict, total=False):

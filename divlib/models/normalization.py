@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
 
-Statistics: TypeAlias = tuple[Sequence[float], Sequence[float]]  # the mean and the deviation
+type Statistics = tuple[Sequence[float], Sequence[float]]  # the mean and the deviation
 IMAGENET: Statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 UNCHANGED: Statistics = (0.0,), (1.0,)
 

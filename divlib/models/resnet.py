@@ -1,14 +1,13 @@
 """The CIFAR ResNet of He et al."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from torch import Tensor, nn
 
 from divlib.models.kernels.block import shortcut
 from divlib.models.layers import BatchNorm2d, Conv2d, GlobalPool, fused_block, norm_and_relu
 
-MakeNorm: TypeAlias = Callable[[int], nn.Module]  # from the number of channels
+type MakeNorm = Callable[[int], nn.Module]  # from the number of channels
 
 
 def resnet(depth: int, channels: int, classes: int, width: int, stride: int, norm: MakeNorm) -> dict[str, nn.Module]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, wraps
-from typing import Any, Literal, TypeVar, get_type_hints
+from typing import Any, Literal, get_type_hints
 
 from divlib import user_code
 from divlib.models.noise import NoiseMode
@@ -20,10 +20,9 @@ FDL_FIELDS = (
     *("similarity_delay", "similarity_momentum", "fdl_lr", "fdl_momentum", "head_lr", "head_momentum"),
 )
 _TERM_FIELDS = {name for one in REGULARIZERS.values() for name in (one.weight_field, *one.options.values()) if name}
-Class = TypeVar("Class", bound=type)
 
 
-def _noting_arguments(cls: Class) -> Class:
+def _noting_arguments[Class: type](cls: Class) -> Class:
     """Keep the names of the arguments that an instance was given, as `_given`."""
     initialise = cls.__init__  # type: ignore[misc]
 

@@ -1,7 +1,7 @@
 """What the families share. Images here are float32 arrays of shape (N, C, H, W), nominally in 0..1."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch.nn.functional import interpolate
 
-Array: TypeAlias = np.ndarray
+type Array = np.ndarray
 
 
 def to_floats(images: Array) -> Array:

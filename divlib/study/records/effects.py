@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -17,8 +16,7 @@ from divlib.study.records.record import Record
 MARGIN = 0.01  # "matches" means within this
 FEWEST_PAIRS = 3
 ALPHA = 0.05
-Runs: TypeAlias = Callable[[Row], Mapping[int, Record]]  # a row's records, by seed
-Run = TypeVar("Run")
+type Runs = Callable[[Row], Mapping[int, Record]]  # a row's records, by seed
 
 
 @dataclass(frozen=True)
@@ -110,7 +108,7 @@ class Effect:
         return float(2 * stdtr(len(self.pairs) - 1, -distance / self.error)) if self.error else 0.0
 
 
-def by_seed(*rows: Mapping[int, Run]) -> dict[int, list[Run]]:
+def by_seed[Run](*rows: Mapping[int, Run]) -> dict[int, list[Run]]:
     """Each seed that all the rows have, with its run of each. Every paired difference comes from here."""
     return {seed: [runs[seed] for runs in rows] for seed in sorted(set.intersection(*map(set, rows)))}
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 from filelock import FileLock
@@ -25,7 +25,7 @@ from divlib.training.checkpoint import data_of, header_of, lighten
 from divlib.training.speed import no_subnormals, one_thread
 from divlib.user_code import is_own
 
-Progress: TypeAlias = Callable[[str, int, int], object]  # the stage, the steps done, the steps
+type Progress = Callable[[str, int, int], object]  # the stage, the steps done, the steps
 _COSTS = ["steps", "seconds", "cpu_seconds"]
 
 
