@@ -363,9 +363,10 @@ USES = {
     "vmap": lambda model, x: torch.vmap(model.eval())(torch.stack([x, x.flip(0)])),
     "batched gradients": lambda model, x: torch.autograd.functional.jacobian(model, x, vectorize=True),
     "forward mode": forward_derivative,
-    "jit.trace": lambda model, x: torch.jit.trace(model.eval(), x)(x.flip(0)),
     "fx": lambda model, x: torch.fx.symbolic_trace(model).eval()(x),
 }
+if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has none
+    USES["jit.trace"] = lambda model, x: torch.jit.trace(model.eval(), x)(x.flip(0))
 
 
 @needs_kernels
