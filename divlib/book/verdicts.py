@@ -44,16 +44,17 @@ def seeds(effect: Effect) -> str:
     return ", ".join([*parts, *(f"seed {seed} diverged" for seed in effect.diverged)])
 
 
-def summary(one: Judgement) -> dict[str, str]:
+def summary(one: Judgement, sources: Sequence[Results]) -> dict[str, str]:
     """A claim's line, in words."""
     claim = one.claim
+    shown = next((source for source in sources if source.label == one.profile), None)
     decided = one.verdict in ("supported", "contradicted")
     return {
         "claim": claim.text,
         "measure": Measure.parse(claim.metric).label + (f" at severity {claim.severity}" if claim.severity else ""),
         "published": "–" if one.published is None else number(one.published, digits(claim.rows[0]), sign=True),
         "ours": described(one.effect, digits(claim.rows[0])),
-        "scale": source_label(one.profile) if one.profile else "–",
+        "scale": scale_label(shown, claim.rows[0]) if shown else "–",
         "pairs": seeds(one.effect),
         "verdict": _OUTCOMES.get(one.verdict, one.verdict) if claim.predicted else one.verdict,
         "holds published": _ANSWERS[one.holds_published],
@@ -78,7 +79,7 @@ def scoreboard(judgements: Sequence[Judgement], sources: Sequence[Results], note
         folder = "" if chapter else "chapters/"
         return {
             "judged": one,
-            "words": summary(one),
+            "words": summary(one, sources),
             "digits": digits(claim.rows[0]),
             "sides": _sides(claim),
             "figure": f"{folder}{claim.chapter}.html#{slug(claim.section)}",
@@ -88,7 +89,7 @@ def scoreboard(judgements: Sequence[Judgement], sources: Sequence[Results], note
             "command": _command(one, by_label),
         }
 
-    shown = pd.DataFrame(map(summary, judgements))
+    shown = pd.DataFrame(summary(one, sources) for one in judgements)
     numbers = [
         {"published": x.published, "effect": x.effect.mean, "low": x.effect.interval[0], "high": x.effect.interval[1]}
         for x in judgements

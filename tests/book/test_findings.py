@@ -5,6 +5,7 @@ paragraph's decimal numbers in their order.
 """
 
 import re
+from dataclasses import replace
 
 import nbformat
 import numpy as np
@@ -83,6 +84,21 @@ def fdl_against_one_and_its_control():
     return over_one
 
 
+def halves_on_mnist():
+    """After six epochs a pair loses to one network at every width, with FDL or without. Its effects, by filters."""
+    over_one = {}
+    for pair in (row for row in results("cpu").selection.rows("fdl1") if row.method == "fdl"):
+        whole = replace(pair, method="single", members=1)
+        over_one[pair.filters] = small(pair, whole, severity=0)
+        assert small(pair, "fdl_control", severity=0).unclear
+        assert small(replace(pair, method="fdl_control"), whole, severity=0).mean < 0
+        assert {(run.spec.recipe.pretrain_epochs, run.spec.recipe.epochs) for run in runs(pair, "cpu")} == {(4, 2)}
+    assert len(over_one) == 8 and all(effect.mean < 0 for effect in over_one.values())
+    contradicted = [one for one in judged().values() if one.verdict == "contradicted"]
+    assert [("MNIST" in one.claim.text, one.survives_holm) for one in contradicted] == [(True, False)] * 2
+    return over_one
+
+
 def only_on_the_small_network(*rows):
     assert all(runs(row, "cpu") and len(runs(row)) < 3 for row in rows)
 
@@ -97,6 +113,7 @@ def index_three():
     the_first_fresh_seed()
     calibration_beyond_the_noise()
     fdl_against_one_and_its_control()
+    halves_on_mnist()
     assert not any(runs(row, "protocol") for row in (*PAIRS, *RATES)), "the next paragraph says that none has finished"
     return sd_and_its_noise()
 
@@ -235,6 +252,7 @@ def ablations_adp():
 
 
 def fdl_answer():
+    halves_on_mnist()
     over_one = fdl_against_one_and_its_control()
     return points(over_one.mean, over_one.published, digits=2)
 
@@ -251,7 +269,11 @@ def fdl_shift():
 
 
 def fdl_mnist():
-    assert not any(runs(row, "cpu") for row in results("cpu").selection.rows("fdl1"))
+    over_one = halves_on_mnist()
+    assert over_one[2].mean < 3 * min(effect.mean for filters, effect in over_one.items() if filters > 2)
+    singles = [row for row in results("cpu").selection.rows("fdl1") if row.members == 1]
+    assert all(abs(mean(row, severity=0, at="cpu") - published(row, severity=0)) < 0.01 for row in singles)
+    return points(over_one[32].mean, over_one[32].published, digits=2)
 
 
 def why_answer():
@@ -373,6 +395,7 @@ def discussion_conclusion():
     sd_and_its_noise()
     calibration_beyond_the_noise()
     fdl_against_one_and_its_control()
+    halves_on_mnist()
 
 
 def discussion_reproduced():
@@ -388,6 +411,7 @@ def discussion_reproduced():
 
 
 def discussion_failed():
+    halves_on_mnist()
     claims = (
         "SD beats independent training on ECE",
         "ADP beats independent training on ECE",

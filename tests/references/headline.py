@@ -17,7 +17,8 @@ README = Path(__file__).parents[2] / "README.md"
 def table_lines(chapter):
     """Each claim's line of the README's table, by claim."""
     lines = {}
-    for x in map(summary, judge(chapter.sources)):
+    for one in judge(chapter.sources):
+        x = summary(one, chapter.sources)
         cells = [x["claim"], x["published"], x["ours"], f"{x['scale']}; {x['pairs']}", x["verdict"], x["survives Holm"]]
         lines[x["claim"]] = f"| {' | '.join(cells)} |"
     return lines
