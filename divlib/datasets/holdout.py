@@ -28,7 +28,7 @@ def divide(split: Split, order: Tensor, copies: Tensor, share: float) -> tuple[T
     if split.groups is None:
         _, firsts, inverse = np.unique(copies[order], return_index=True, return_inverse=True)
         units = torch.from_numpy(inverse)
-        held = _sparing_classes(leading_share(labels[firsts], share)[units], labels, units)
+        held = _sparing_classes(leading_share(labels[torch.from_numpy(firsts)], share)[units], labels, units)
     else:
         held = _share_of_groups(labels, units_of(copies[order], split.groups.cpu()[order]), share)
     if not held.any():

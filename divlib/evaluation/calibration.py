@@ -128,5 +128,5 @@ def _independent(split: Split) -> Tensor:
     for units in (find_copies(ranks, split), split.groups):
         if units is not None:
             _, firsts = np.unique(units.cpu()[order], return_index=True)
-            order = order[np.sort(firsts)]
+            order = order[torch.from_numpy(np.sort(firsts))]
     return order

@@ -48,7 +48,8 @@ def abstention_threshold(confidence: Tensor, correct: Tensor, max_error: float) 
     if len(confidence) < fewest:
         return math.inf
     ranked = torch.cat([confidence.sort(descending=True).values, confidence.new_zeros(1)])
-    for threshold in ranked[np.linspace(len(confidence), fewest, CANDIDATES).round().astype(int)].tolist():
+    places = np.linspace(len(confidence), fewest, CANDIDATES).round().astype(int)
+    for threshold in ranked[torch.from_numpy(places)].tolist():
         answers = correct[confidence > threshold]
         if scipy.special.bdtr(int((answers == 0).sum()), len(answers), max_error) <= DOUBT / CANDIDATES:
             return threshold
