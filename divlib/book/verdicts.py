@@ -73,13 +73,14 @@ def panels(judgements: Sequence[Judgement]) -> list[tuple[str, float, list[Judge
 def scoreboard(judgements: Sequence[Judgement], sources: Sequence[Results], note: str, chapter: str | None) -> Output:
     """Without a `chapter`, it is the front page's, and links into the chapters."""
     by_label = {source.label: source for source in sources}
+    summaries = {one.claim: summary(one, sources) for one in judgements}
 
     def line(one: Judgement) -> dict[str, Any]:
         claim = one.claim
         folder = "" if chapter else "chapters/"
         return {
             "judged": one,
-            "words": summary(one, sources),
+            "words": summaries[claim],
             "digits": digits(claim.rows[0]),
             "sides": _sides(claim),
             "figure": f"{folder}{claim.chapter}.html#{slug(claim.section)}",
@@ -89,7 +90,7 @@ def scoreboard(judgements: Sequence[Judgement], sources: Sequence[Results], note
             "command": _command(one, by_label),
         }
 
-    shown = pd.DataFrame(summary(one, sources) for one in judgements)
+    shown = pd.DataFrame(summaries[one.claim] for one in judgements)
     numbers = [
         {"published": x.published, "effect": x.effect.mean, "low": x.effect.interval[0], "high": x.effect.interval[1]}
         for x in judgements
